@@ -1,0 +1,29 @@
+package driver
+
+import "errors"
+
+// A driver wraps one of these errors to say that a call took no effect, and why.
+// Any other error, a context's included, means that the outcome is unknown: the
+// request may have been applied, or may yet be.
+var (
+	// ErrUnavailable means that trying again later may work.
+	ErrUnavailable = errors.New("coord: server unavailable")
+	// ErrLeaseGone means that the server has ended the lease.
+	ErrLeaseGone = errors.New("coord: lease has ended")
+	// ErrDenied means that credentials or a certificate are wrong, or a right is missing.
+	ErrDenied = errors.New("coord: access denied")
+	// ErrRefused means that the server will not do this, for a reason not listed here.
+	ErrRefused = errors.New("coord: refused by the server")
+	// ErrNoEntry means that an entry, or a write's guard, is not in its line.
+	ErrNoEntry = errors.New("coord: entry is not in line")
+)
+
+// The errors of [Nodes]. They too mean that the call took no effect.
+var (
+	ErrExists          = errors.New("coord: node exists")
+	ErrNoNode          = errors.New("coord: no such node")
+	ErrNoParent        = errors.New("coord: parent node does not exist")
+	ErrNotEmpty        = errors.New("coord: node has children")
+	ErrBadVersion      = errors.New("coord: node has another version")
+	ErrEphemeralParent = errors.New("coord: an ephemeral node cannot have children")
+)

@@ -1,0 +1,62 @@
+package driver
+
+import "context"
+
+// Nodes is implemented by a [Lease] that offers a tree of data nodes, which
+// behaves as ZooKeeper's does. The root, "/", always exists and is never
+// written. Reads reflect every write that finished before the call. Entries are
+// not nodes. No method sends a write again if it may have been applied.
+type Nodes interface {
+	Get(ctx context.Context, path string) (Node, error)
+	// Children returns names, in any order.
+	Children(ctx context.Context, path string) ([]string, error)
+	// Create returns the path that it made.
+	Create(ctx context.Context, path string, req CreateRequest) (string, error)
+	// Set returns the new version.
+	Set(ctx context.Context, path string, data []byte, cond Condition) (int64, error)
+	Delete(ctx context.Context, path string, cond Condition) error
+
+	// WatchNode returns a Signal for the node being created, set or deleted.
+	WatchNode(ctx context.Context, path string) (Signal, error)
+	// WatchChildren returns a Signal for the node, or a child of it, being created
+	// or deleted.
+	WatchChildren(ctx context.Context, path string) (Signal, error)
+}
+
+// A Node is a data node as read.
+type Node struct {
+	Data []byte
+	// Version starts at zero and rises with each Set.
+	Version int64
+	// Created differs between two nodes that had the same path.
+	Created   uint64
+	Ephemeral bool
+	// Owned is true for an ephemeral node of the lease that read it.
+	Owned bool
+}
+
+// A CreateRequest describes a new node.
+type CreateRequest struct {
+	Data []byte
+	// Ephemeral ties the node to the lease.
+	Ephemeral bool
+	// Sequential appends to the path, in ten digits, the number of children ever
+	// created under the parent. The path may then end in a slash.
+	Sequential bool
+}
+
+// AnyVersion is the [Condition] version that every node has.
+const AnyVersion = -1
+
+// A Condition is checked in one transaction with the write that carries it.
+type Condition struct {
+	Version int64
+	// Guards must all be in their lines, or the write fails with ErrNoEntry.
+	Guards []Guard
+}
+
+// A Guard names an entry of the writing lease.
+type Guard struct {
+	Path  string
+	Entry Entry
+}

@@ -1,0 +1,147 @@
+// Package address parses session URLs. Package net/url refuses ordinary host
+// lists, and puts the whole URL, password and all, into its errors.
+package address
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/coord/coord/internal/names"
+)
+
+// URL is a parsed session URL.
+type URL struct {
+	Scheme         string // in lower case
+	User, Password string
+	Hosts          []string
+	Namespace      string            // empty, or a clean path
+	Params         map[string]string // by lower-case name
+}
+
+var (
+	schemeSyntax = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*$`)
+	hostSyntax   = regexp.MustCompile(`^(\[[^\]]+\]|[\pL\pN_.-]+)(?::(.*))?$`)
+)
+
+// Parse parses scheme://[user:password@]host[,host...][/namespace][?params].
+// Its errors quote nothing that could be part of a secret.
+func Parse(raw string) (URL, error) {
+	scheme, rest, ok := strings.Cut(strings.TrimSpace(raw), "://")
+	if !ok || !schemeSyntax.MatchString(scheme) {
+		return URL{}, errors.New("URL does not start with a scheme, as zk://host does")
+	}
+	if strings.Contains(rest, "#") {
+		return URL{}, errors.New("URL contains '#'; write it as %23")
+	}
+	rest, query, _ := strings.Cut(rest, "?")
+	authority, namespace, _ := strings.Cut(rest, "/")
+	if strings.Contains(namespace+query, "@") {
+		// What looks like hosts and a namespace may be the pieces of a password.
+		return URL{}, errors.New("URL has '@' after '/' or '?'; write these as %40, %2F and %3F where they are text")
+	}
+
+	u := URL{Scheme: strings.ToLower(scheme)}
+	var err error
+	if at := strings.LastIndexByte(authority, '@'); at >= 0 {
+		if u.User, u.Password, err = parseUser(authority[:at]); err != nil {
+			return URL{}, err
+		}
+		authority = authority[at+1:]
+	}
+	if u.Hosts, err = parseHosts(authority); err != nil {
+		return URL{}, err
+	}
+	if namespace, err = url.PathUnescape(namespace); err != nil {
+		return URL{}, fmt.Errorf("namespace: %w", err)
+	}
+	if u.Namespace, err = CleanNamespace("/" + namespace); err != nil {
+		return URL{}, err
+	}
+	if u.Params, err = parseParams(query); err != nil {
+		return URL{}, err
+	}
+	return u, nil
+}
+
+// CleanNamespace checks a namespace, with or without its leading slash. The
+// root is the empty namespace.
+func CleanNamespace(namespace string) (string, error) {
+	clean, err := names.Clean("/" + strings.TrimPrefix(namespace, "/"))
+	if err != nil {
+		return "", fmt.Errorf("namespace: %w", err)
+	}
+	return strings.TrimSuffix(clean, "/"), nil
+}
+
+func parseUser(info string) (user, password string, err error) {
+	user, password, _ = strings.Cut(info, ":")
+	user, userErr := url.PathUnescape(user)
+	password, passwordErr := url.PathUnescape(password)
+	if userErr != nil || passwordErr != nil {
+		return "", "", errors.New("URL's user or password has a stray '%'; write it as %25")
+	}
+	return user, password, nil
+}
+
+func parseHosts(list string) ([]string, error) {
+	if strings.TrimSpace(list) == "" {
+		return nil, errors.New("URL has no host")
+	}
+	hosts := strings.Split(list, ",")
+	for i := range hosts {
+		hosts[i] = strings.TrimSpace(hosts[i])
+		if err := checkHost(hosts[i]); err != nil {
+			return nil, fmt.Errorf("URL's host number %d %w", i+1, err)
+		}
+	}
+	return hosts, nil
+}
+
+func checkHost(host string) error {
+	if host == "" {
+		return errors.New("is empty")
+	}
+	if addr, err := netip.ParseAddr(host); err == nil && addr.Is6() {
+		return errors.New("is an IPv6 address without brackets")
+	}
+	parts := hostSyntax.FindStringSubmatch(host)
+	if parts == nil {
+		return errors.New("is not a name or an address")
+	}
+	name, port := parts[1], parts[2]
+	if name[0] == '[' {
+		if addr, err := netip.ParseAddr(name[1 : len(name)-1]); err != nil || !addr.Is6() {
+			return errors.New("has no IPv6 address in its brackets")
+		}
+	}
+	if n, err := strconv.ParseUint(port, 10, 16); name != host && (err != nil || n == 0) {
+		return errors.New("has a port that is not a number from 1 to 65535")
+	}
+	return nil
+}
+
+func parseParams(query string) (map[string]string, error) {
+	params := map[string]string{}
+	for pair := range strings.SplitSeq(query, "&") {
+		if pair == "" {
+			continue
+		}
+		name, value, _ := strings.Cut(pair, "=")
+		name = strings.ToLower(strings.TrimSpace(name))
+		if _, repeated := params[name]; repeated {
+			return nil, fmt.Errorf("URL parameter %q is given twice", name)
+		}
+		// Not QueryUnescape: a plus sign in a token or a file name is itself.
+		value, err := url.PathUnescape(strings.TrimSpace(value))
+		if err != nil {
+			return nil, fmt.Errorf("URL parameter %q has a stray '%%'; write it as %%25", name)
+		}
+		params[name] = value
+	}
+	return params, nil
+}

@@ -1,0 +1,156 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/names"
+)
+
+// MaxIDSize is the most bytes that a contender's id may have.
+const MaxIDSize = 1024
+
+// A Role says what a hold is for.
+type Role int
+
+const (
+	// Locker holds a lock, and may re-enter it.
+	Locker Role = iota
+	// Permittee holds one of a semaphore's permits.
+	Permittee
+	// Leader leads for as long as it holds.
+	Leader
+	// Candidate holds the first place of an election, and leads in terms.
+	Candidate
+)
+
+// A Claim is a request for a place in line, and the rule that grants it: a Read
+// entry waits for all ahead that are not readers; any other waits until fewer
+// than Limit are ahead.
+type Claim struct {
+	Path   string
+	Kind   driver.Kind
+	Role   Role
+	ID     string // the entry's data
+	Limit  int    // zero means one
+	NoWait bool   // fail with ErrLocked unless the turn is now
+}
+
+// Check validates the claim and cleans its path.
+func (c *Claim) Check() error {
+	path, err := names.Clean(c.Path)
+	switch {
+	case err != nil:
+		return Invalid(err)
+	case path == "/":
+		return Invalid(errors.New(`the root path "/" cannot be locked`))
+	case len(c.ID) > MaxIDSize:
+		return Invalid(fmt.Errorf("id has %d bytes, the limit is %d", len(c.ID), MaxIDSize))
+	}
+	c.Path = path
+	return nil
+}
+
+// A tally counts the entries ahead of some place in a line.
+type tally struct{ all, exclusive int }
+
+func (n *tally) add(kind driver.Kind) {
+	n.all++
+	if kind != driver.Read {
+		n.exclusive++
+	}
+}
+
+// admits reports whether it is the claim's turn behind these entries.
+func (n *tally) admits(c *Claim) bool {
+	if c.Kind == driver.Read {
+		return n.exclusive == 0
+	}
+	return n.all < max(c.Limit, 1)
+}
+
+// waitsFor reports whether an entry ahead can keep the claim waiting.
+func (c *Claim) waitsFor(kind driver.Kind) bool {
+	return c.Kind != driver.Read || kind != driver.Read
+}
+
+// Holders returns how many entries at the head of a lock's line hold it.
+func Holders(line []driver.Entry) int {
+	var ahead tally
+	for i, e := range line {
+		if !ahead.admits(&Claim{Kind: e.Kind}) {
+			return i
+		}
+		ahead.add(e.Kind)
+	}
+	return len(line)
+}
+
+// Acquire waits for the claim's turn. If ctx comes from a live hold on the same
+// path, a Locker re-enters that hold, or downgrades it from Write to Read.
+func (s *Session) Acquire(ctx context.Context, c Claim) (*Hold, error) {
+	if err := c.Check(); err != nil {
+		return nil, err
+	}
+	if c.Role == Locker {
+		if h := s.reenter(ctx, c.Path, c.Kind); h != nil {
+			return h, nil
+		}
+	}
+	start := time.Now()
+	h, err := s.acquire(ctx, c)
+	if err != nil {
+		s.emit(ctx, Event{Kind: EventGaveUp, Path: c.Path, Lock: c.Kind, Duration: time.Since(start), Err: err})
+	}
+	return h, err
+}
+
+func (s *Session) acquire(ctx context.Context, c Claim) (*Hold, error) {
+	var writer *ticket
+	switch c.Kind {
+	case driver.Read:
+		// Re-entering keeps the write entry in place until the read entry is beside it.
+		if h := s.reenter(ctx, c.Path, driver.Write); h != nil {
+			defer h.Release() //nolint:errcheck // The caller's own write hold reports a loss.
+			writer = h.ticket
+		}
+	case driver.Write:
+		if s.owns(ctx, c.Path, driver.Read) {
+			return nil, ErrUpgrade
+		}
+	default:
+	}
+
+	r := s.retrier(c.Path)
+	if c.Role == Candidate {
+		r.policy = persistent{s}
+	}
+	var t *ticket
+	var h *Hold
+	err := r.run(ctx, func(l *lease) (err error) {
+		if writer != nil && writer.ctx.Err() != nil {
+			return context.Cause(writer.ctx)
+		}
+		if t == nil || t.ctx.Err() != nil {
+			t.abandon()
+			t = l.enlist(c, writer, r.start)
+		}
+		if h, err = t.acquire(ctx); err != nil && t.ctx.Err() != nil {
+			t.abandon()
+			return transient(context.Cause(t.ctx))
+		}
+		return err
+	})
+	if err == nil {
+		return h, nil
+	}
+	t.abandon()
+	if errors.Is(err, ErrLocked) {
+		// The caller did not mean to queue, so others should not find it there.
+		t.awaitLeft(ctx)
+	}
+	return nil, err
+}

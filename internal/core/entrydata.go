@@ -1,0 +1,97 @@
+package core
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/coord/coord/driver"
+)
+
+func entryData(l driver.Lease) (driver.EntryData, error) {
+	d, ok := l.(driver.EntryData)
+	if !ok {
+		return nil, fmt.Errorf("coord: this backend cannot change an entry's data: %w", errors.ErrUnsupported)
+	}
+	return d, nil
+}
+
+// SetHoldersData writes data into the entries that hold the lock at a clean
+// path, and returns how many there were. They are chosen once, so that a retry
+// never reaches a later holder.
+func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte) (int, error) {
+	line, err := Read(ctx, s, path, func(ctx context.Context, l driver.Lease) ([]driver.Entry, error) {
+		return l.List(ctx, path, 0)
+	})
+	if err != nil {
+		return 0, err
+	}
+	holders := line[:Holders(line)]
+	for _, e := range holders {
+		_, err := Read(ctx, s, path, func(ctx context.Context, l driver.Lease) (struct{}, error) {
+			d, err := entryData(l)
+			if err == nil {
+				err = d.SetEntryData(ctx, path, e, data)
+			}
+			return struct{}{}, err
+		})
+		if err != nil && !errors.Is(err, driver.ErrNoEntry) {
+			return 0, err
+		}
+	}
+	return len(holders), nil
+}
+
+// AwaitData blocks until one of held's entries has the given data. It fails if
+// ctx or the hold ends first.
+func AwaitData(ctx context.Context, held Held, want []byte) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	holds := held.parts()
+	results := make(chan error)
+	for _, h := range holds {
+		go func() { results <- h.awaitData(ctx, want) }()
+	}
+	first := <-results
+	cancel()
+	for range holds[1:] {
+		<-results
+	}
+	return first
+}
+
+func (h *Hold) awaitData(caller context.Context, want []byte) error {
+	t, l := h.ticket, h.ticket.line.lease
+	d, err := entryData(l.drv)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := Both(caller, h.ctx)
+	defer cancel()
+	for {
+		var data []byte
+		var w watching
+		err := l.persist(ctx, func() (err error) {
+			w, err = l.watch(ctx, func(ctx context.Context, _ driver.Lease) (signal driver.Signal, err error) {
+				data, signal, err = d.WatchEntryData(ctx, t.claim.Path, t.slot.entry)
+				return signal, err
+			})
+			return err
+		})
+		switch {
+		case err == nil:
+			if !w.after(func() bool { return !bytes.Equal(data, want) }) {
+				return nil
+			}
+		case h.ctx.Err() != nil:
+			return context.Cause(h.ctx)
+		case caller.Err() != nil:
+			return caller.Err()
+		case errors.Is(err, driver.ErrNoEntry):
+			return errDeleted
+		default:
+			return err
+		}
+	}
+}

@@ -1,0 +1,79 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/coord/coord/driver"
+)
+
+// Package coord exports and documents these errors.
+var (
+	ErrInvalid        = errors.New("coord: invalid argument")
+	ErrLocked         = errors.New("coord: locked by another owner")
+	ErrLost           = errors.New("coord: hold lost")
+	ErrReleased       = errors.New("coord: hold released")
+	ErrClosed         = errors.New("coord: closed")
+	ErrUnknownOutcome = errors.New("coord: the write may or may not have been applied")
+)
+
+// ErrUpgrade refuses a reader that asks to write, and would wait for itself.
+var ErrUpgrade = errors.New("coord: a read lock cannot be upgraded")
+
+// A loss says why a lease, an entry or a hold has ended. It matches ErrLost.
+type loss string
+
+func (l loss) Error() string      { return ErrLost.Error() + ": " + string(l) }
+func (loss) Is(target error) bool { return target == ErrLost }
+
+const (
+	errLapsed    loss = "the lease was not renewed in time"
+	errExpired   loss = "the server ended the lease"
+	errDeleted   loss = "the entry was deleted"
+	errSuspended loss = "the session was suspended"
+)
+
+var errSessionClosed = fmt.Errorf("%w: %w", loss("the session has ended"), ErrClosed)
+
+// Invalid marks err as the caller's mistake.
+func Invalid(err error) error {
+	return fmt.Errorf("%w: %w", ErrInvalid, err)
+}
+
+func matchesAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+// answered reports whether err is the server's definite no.
+func answered(err error) bool {
+	return matchesAny(err, driver.ErrDenied, driver.ErrRefused, driver.ErrNoEntry, errors.ErrUnsupported,
+		driver.ErrExists, driver.ErrNoNode, driver.ErrNoParent, driver.ErrNotEmpty,
+		driver.ErrBadVersion, driver.ErrEphemeralParent)
+}
+
+// inDoubt reports whether the driver call that returned err may take effect.
+func inDoubt(err error) bool {
+	return err != nil && !answered(err) && !matchesAny(err, driver.ErrUnavailable, driver.ErrLeaseGone)
+}
+
+// transient turns a failure that is safe to retry into ErrUnavailable. The cause
+// stays as text alone, so that an attempt's timeout is not taken for the caller's.
+func transient(err error) error {
+	if err == nil || answered(err) {
+		return err
+	}
+	if errors.Is(err, driver.ErrUnavailable) {
+		return flat{driver.ErrUnavailable, err.Error()}
+	}
+	return flat{driver.ErrUnavailable, fmt.Sprintf("%v: %v", driver.ErrUnavailable, err)}
+}
+
+// flat is an error that matches one sentinel, whatever its text came from.
+type flat struct {
+	sentinel error
+	text     string
+}
+
+func (f flat) Error() string { return f.text }
+func (f flat) Unwrap() error { return f.sentinel }

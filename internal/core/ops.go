@@ -1,0 +1,155 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/coord/coord/driver"
+)
+
+// run makes attempts on a healthy lease, as the retry policy allows.
+func (r *retrier) run(ctx context.Context, attempt func(*lease) error) error {
+	for {
+		l, err := r.s.ready(ctx)
+		if err == nil {
+			if err = attempt(l); err == nil {
+				return nil
+			}
+		}
+		if err = r.again(ctx, err); err != nil {
+			return err
+		}
+	}
+}
+
+// A Query is a driver call that is safe to repeat.
+type Query[T any] func(context.Context, driver.Lease) (T, error)
+
+func (q Query[T]) once(ctx context.Context, l *lease) (result T, err error) {
+	err = l.call(ctx, l.ctx, func(ctx context.Context) error {
+		result, err = q(ctx, l.drv)
+		return err
+	})
+	return result, transient(err)
+}
+
+// Read runs a query under the retry policy. The path is for events.
+func Read[T any](ctx context.Context, s *Session, path string, q Query[T]) (result T, err error) {
+	err = s.retrier(path).run(ctx, func(l *lease) error {
+		result, err = q.once(ctx, l)
+		return err
+	})
+	return result, err
+}
+
+// Write runs op under the retry policy, but never again once it may have been
+// applied. With a fence, op gets that hold's entries as guards.
+func (s *Session) Write(ctx context.Context, path string, fence Held, op func(context.Context, driver.Lease, []driver.Guard) error) error {
+	holds, err := s.ownHolds(fence)
+	if err != nil {
+		return err
+	}
+	// Waiting for a connection is pointless once the fence is gone.
+	fenced := ctx
+	for _, h := range holds {
+		var cancel context.CancelFunc
+		fenced, cancel = Both(fenced, h.ctx)
+		defer cancel()
+	}
+	err = s.retrier(path).run(fenced, func(l *lease) error {
+		guards, done, err := l.beginWrite(holds)
+		if err != nil {
+			return err
+		}
+		err = l.call(ctx, l.ctx, func(ctx context.Context) error { return op(ctx, l.drv, guards) })
+		done(err)
+		switch {
+		case inDoubt(err):
+			return interrupted(ctx, flat{ErrUnknownOutcome, fmt.Sprintf("%v: %v", ErrUnknownOutcome, err)})
+		case errors.Is(err, driver.ErrNoEntry):
+			return errDeleted
+		}
+		return transient(err)
+	})
+	if errors.Is(err, context.Canceled) && !errors.Is(err, ErrUnknownOutcome) {
+		for _, h := range holds {
+			if h.Err() != nil {
+				return h.fenceErr()
+			}
+		}
+	}
+	return err
+}
+
+// Follow yields the result of read now, and again whenever watch has signalled
+// and changed says that it differs. It rides out outages and lost leases. It
+// ends silently with ctx, or after yielding an error that retrying cannot cure.
+func Follow[T any](ctx context.Context, s *Session, watch Query[driver.Signal], read Query[T], changed func(old, now T) bool) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		var last T
+		for seen := false; ; seen = true {
+			var now T
+			var w watching
+			r := s.retrier("")
+			r.policy = persistent{s}
+			err := r.run(ctx, func(l *lease) (err error) {
+				if w, err = l.watch(ctx, watch); err != nil {
+					return err
+				}
+				if now, err = read.once(ctx, l); err != nil {
+					w.stop()
+				}
+				return err
+			})
+			if err != nil {
+				if ctx.Err() == nil {
+					yield(*new(T), err)
+				}
+				return
+			}
+			if !w.after(func() bool { return (seen && !changed(last, now)) || yield(now, nil) }) {
+				return
+			}
+			last = now
+		}
+	}
+}
+
+// watching is an armed signal.
+type watching struct {
+	signal driver.Signal
+	ctx    context.Context
+	stop   context.CancelFunc
+}
+
+// watch arms a signal that lasts until it is stopped or the lease ends.
+func (l *lease) watch(ctx context.Context, arm Query[driver.Signal]) (watching, error) {
+	var w watching
+	w.ctx, w.stop = Both(ctx, l.ctx)
+	tooSlow := time.AfterFunc(l.callTimeout(), w.stop)
+	err := l.call(ctx, l.ctx, func(context.Context) (err error) {
+		w.signal, err = arm(w.ctx, l.drv)
+		return err
+	})
+	tooSlow.Stop()
+	if err != nil {
+		w.stop()
+	}
+	return w, transient(err)
+}
+
+// after runs f and, if that returns true, waits for the signal.
+func (w watching) after(f func() bool) bool {
+	defer w.stop()
+	if !f() {
+		return false
+	}
+	select {
+	case <-w.signal:
+	case <-w.ctx.Done():
+	}
+	return true
+}

@@ -1,0 +1,95 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/coord/coord/driver"
+)
+
+// Policy mirrors coord.RetryPolicy.
+type Policy interface {
+	Next(retries int, elapsed time.Duration, err error) (sleep time.Duration, ok bool)
+}
+
+// A retrier applies a policy to one operation of a caller.
+type retrier struct {
+	s       *Session
+	policy  Policy
+	path    string
+	start   time.Time
+	retries int
+}
+
+func (s *Session) retrier(path string) *retrier {
+	return &retrier{s: s, policy: s.cfg.Retry, path: path, start: time.Now()}
+}
+
+// again waits for the next attempt after err, or returns the operation's error.
+func (r *retrier) again(ctx context.Context, err error) error {
+	if !errors.Is(err, driver.ErrUnavailable) {
+		return err
+	}
+	if r.s.ctx.Err() != nil {
+		return ErrClosed
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	pause, ok := r.policy.Next(r.retries, time.Since(r.start), err)
+	if !ok {
+		return err
+	}
+	r.retries++
+	r.s.emit(ctx, Event{Kind: EventRetry, Path: r.path, Duration: pause, Err: err})
+	waiting, cancel := Both(ctx, r.s.ctx)
+	defer cancel()
+	_ = sleep(waiting, pause) // The next attempt reports the context's end or Close.
+	return nil
+}
+
+// persistent is the policy of work that never gives up.
+type persistent struct{ s *Session }
+
+func (p persistent) Next(retries int, _ time.Duration, _ error) (time.Duration, bool) {
+	return p.s.backoff(retries), true
+}
+
+// backoff paces work that never gives up. It stays a small part of the session
+// timeout, so that a lease is back soon after its server is.
+func (s *Session) backoff(failures int) time.Duration {
+	ceiling := max(min(s.cfg.SessionTimeout/20, 500*time.Millisecond), time.Millisecond)
+	d := min(10*time.Millisecond<<min(failures, 10), ceiling)
+	return d/2 + rand.N(d/2)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// Both returns a context with the values of ctx that also ends with other.
+func Both(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	both, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return both, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// interrupted adds the caller's context error, if it has one, to err.
+func interrupted(ctx context.Context, err error) error {
+	if ctx.Err() == nil {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ctx.Err(), err)
+}
