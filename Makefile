@@ -1,0 +1,45 @@
+# The targets that need ZooKeeper, etcd and Consul get them from scripts/servers.sh.
+# ARGS goes to the command: make test ARGS='-run Fencing -v'
+
+SERVERS := $(CURDIR)/scripts/servers.sh
+LINTER  := $(CURDIR)/bin/golangci-lint
+
+# The library, and the guide's driver, which is a module of its own.
+MODULES := . $(dir $(wildcard examples/*/go.mod))
+
+# Tests mostly wait for timeouts, so more of them run at once than there are cores.
+TEST := go test -race -count=1 -p 4 -parallel 32
+
+FUZZTIME ?= 10s
+
+.PHONY: test test-cluster soak bench scale fuzz lint
+
+test:
+	$(SERVERS) $(TEST) $(ARGS) ./...
+	for module in $(filter-out .,$(MODULES)); do (cd $$module && $(TEST) $(ARGS) ./...) || exit; done
+
+test-cluster:
+	COORD_CLUSTER=1 $(SERVERS) $(TEST) -run Cluster $(ARGS) ./internal/testserver
+	COORD_CLUSTER=1 $(SERVERS) $(TEST) -timeout 30m $(ARGS) ./integration/cluster/...
+
+soak:
+	COORD_SOAK=1 $(SERVERS) go test -count=1 -v -timeout 2h -run Soak $(ARGS) ./integration/cluster/...
+
+bench:
+	$(SERVERS) go run ./bench $(ARGS)
+
+scale:
+	$(SERVERS) go run ./bench scale $(ARGS)
+
+fuzz:
+	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ target; do \
+		(cd "$$(dirname "$$file")" && go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME)) || exit; \
+	done
+
+lint: $(LINTER)
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
+	for module in $(MODULES); do (cd $$module && $(LINTER) run ./...) || exit; done
+	for module in $(MODULES); do for os in linux darwin windows; do GOOS=$$os go -C $$module vet ./... || exit; done; done
+
+$(LINTER): tools/go.mod
+	go -C tools build -o $@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint

@@ -1,0 +1,139 @@
+#!/usr/bin/env bash
+# Runs a command with the servers and peers that the tests need:
+#
+#   scripts/servers.sh go test ./integration/...
+#
+# Each comes from its COORD_* variable (see internal/testserver/programs.go) if
+# that is set, else from this machine, else it is fetched into a cache. Nothing
+# here needs root, and the tests start and stop the servers themselves. With no
+# command, it prints the variables for a shell to eval.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+cache=${COORD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/coord-test}
+unpacked=$cache/debian/usr
+
+say() { echo "servers.sh: $*" >&2; }
+have() { command -v "$1" >/dev/null; }
+
+# debian PACKAGE... unpacks packages into the cache. It keeps package lists of
+# its own, because updating the system's takes root.
+debian() {
+	have apt-get && have dpkg || return 1
+	say "fetching $*"
+	local apt=(apt-get -qq -o "Dir::State::Lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt" -o "APT::Sandbox::User=$(id -un)")
+	local downloads=$cache/apt/downloads deb
+	rm -rf "$downloads" && mkdir -p "$downloads" "$cache/apt/lists/partial" "$cache/apt/archives/partial" || return
+	(cd "$downloads" && { "${apt[@]}" download "$@" 2>/dev/null || { "${apt[@]}" update; "${apt[@]}" download "$@"; }; }) >&2 || return
+	for deb in "$downloads"/*.deb; do
+		dpkg -x "$deb" "$cache/debian" || return
+	done
+}
+
+# conda_forge NAME SPEC installs a package into the cache, under NAME.
+conda_forge() {
+	local tool
+	for tool in micromamba mamba conda; do
+		have "$tool" || continue
+		say "fetching $2"
+		rm -rf "${cache:?}/$1"
+		"$tool" create --yes --quiet --prefix "$cache/$1" --override-channels --channel conda-forge "$2" >&2
+		return
+	done
+	return 1
+}
+
+# program PATTERN ARGUMENT CANDIDATE... prints the first candidate whose answer to the argument matches.
+program() {
+	local pattern=$1 argument=$2 candidate
+	shift 2
+	for candidate; do
+		if have "$candidate" && [[ $("$candidate" "$argument" 2>&1) =~ $pattern ]]; then
+			command -v "$candidate"
+			return
+		fi
+	done
+	return 1
+}
+
+# jars NAME... prints a class path from the first directory that has them all.
+jars() {
+	local dir name path
+	for dir in /usr/share/java "$unpacked/share/java"; do
+		path=
+		for name; do
+			[[ -f $dir/$name.jar ]] || continue 2
+			path+=:$dir/$name.jar
+		done
+		echo "${path#:}"
+		return
+	done
+	return 1
+}
+
+zookeeper_jars=(zookeeper zookeeper-jute commons-io metrics-core snappy-java slf4j-{api,simple}
+	netty-{buffer,codec,common,handler,resolver,transport,transport-native-epoll,transport-native-unix-common})
+zookeeper_packages=(lib{zookeeper,commons-io,dropwizard-metrics,snappy,slf4j,netty}-java)
+
+# The Curator peer is compiled from source, so a bare runtime will not do.
+find_java() { program jdk.compiler --list-modules "${JAVA_HOME:-/usr}/bin/java" java "$cache/jdk/bin/java"; }
+fetch_java() { conda_forge jdk openjdk=17; }
+
+find_zookeeper() { jars "${zookeeper_jars[@]}"; }
+fetch_zookeeper() { debian "${zookeeper_packages[@]}"; }
+
+find_curator() { jars curator-{client,framework,recipes} guava "${zookeeper_jars[@]}"; }
+fetch_curator() { debian libcurator-{client,framework,recipes}-java libguava-java "${zookeeper_packages[@]}"; }
+
+etcd_version=$(awk '$1 == "go.etcd.io/etcd/server/v3" && $2 { print substr($2, 2) }' "$root/tools/go.mod")
+find_etcd() { program "Version: ${etcd_version%.*}\." --version etcd "$cache/etcd-$etcd_version"; }
+fetch_etcd() {
+	say "building etcd $etcd_version, which takes a few minutes once"
+	go -C "$root/tools" build -o "$cache/etcd-$etcd_version" go.etcd.io/etcd/server/v3 >&2
+}
+
+find_etcd34() { program 'Version: 3\.4\.' --version etcd "$unpacked/bin/etcd"; }
+fetch_etcd34() { debian etcd-server; }
+
+find_etcdctl() { program 'API version: 3' version etcdctl "$unpacked/bin/etcdctl"; }
+fetch_etcdctl() { debian etcd-client; }
+
+find_consul() { program 'Consul v' version consul "$cache/consul/bin/consul"; }
+fetch_consul() { conda_forge consul consul=1.7.3; }
+
+variables=(COORD_REQUIRE_SERVERS)
+missing=()
+
+# need VARIABLE NAME ADVICE sets the variable from find_NAME, after fetch_NAME if need be.
+need() {
+	local location=${!1:-}
+	if [[ $location ]] || location=$("find_$2" || { "fetch_$2" && "find_$2"; }); then
+		export "$1=$location"
+		variables+=("$1")
+	else
+		missing+=("install $3, or set $1")
+	fi
+}
+
+mkdir -p "$cache"
+need COORD_JAVA java "a JDK, 11 or later (Debian: default-jdk-headless)"
+need COORD_ZOOKEEPER_CLASSPATH zookeeper "ZooKeeper's jars (Debian: libzookeeper-java)"
+need COORD_CURATOR_CLASSPATH curator "Curator's jars (Debian: libcurator-recipes-java)"
+need COORD_ETCD etcd "etcd ${etcd_version%.*}"
+need COORD_ETCD34 etcd34 "etcd 3.4 (Debian 12: etcd-server)"
+need COORD_ETCDCTL etcdctl "etcdctl (Debian: etcd-client)"
+need COORD_CONSUL consul "Consul, or micromamba to fetch it with"
+
+if ((${#missing[@]})); then
+	say "some of what the tests need could not be found or fetched:"
+	printf '  %s\n' "${missing[@]}" >&2
+	exit 1
+fi
+
+export COORD_REQUIRE_SERVERS=1
+if (($#)); then
+	exec "$@"
+fi
+for variable in "${variables[@]}"; do
+	printf 'export %s=%q\n' "$variable" "${!variable}"
+done
