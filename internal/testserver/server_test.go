@@ -168,11 +168,13 @@ func TestClusterAgentLeavesAndReturns(t *testing.T) {
 	check(t, err)
 	client, err := s.ConsulClient()
 	check(t, err)
+	id, _, err := client.Session().Create(&api.SessionEntry{Node: agent.name()}, nil)
+	check(t, err)
 	check(t, agent.Stop())
 	check(t, await(func(context.Context) error {
-		node, _, err := client.Catalog().Node(agent.name(), nil)
-		if node != nil {
-			return errors.New("the agent's node is still registered")
+		session, _, err := client.Session().Info(id, nil)
+		if session != nil {
+			return errors.New("a session bound to the agent's node lives on")
 		}
 		return err
 	}))
