@@ -76,7 +76,7 @@ zookeeper_jars=(zookeeper zookeeper-jute commons-io metrics-core snappy-java slf
 zookeeper_packages=(lib{zookeeper,commons-io,dropwizard-metrics,snappy,slf4j,netty}-java)
 
 # The Curator peer is compiled from source, so a bare runtime will not do.
-find_java() { program jdk.compiler --list-modules "${JAVA_HOME:-/usr}/bin/java" java "$cache/jdk/bin/java"; }
+find_java() { program 'jdk.compiler@(1[7-9]|[2-9][0-9])' --list-modules "${JAVA_HOME:-/usr}/bin/java" java "$cache/jdk/bin/java"; }
 fetch_java() { conda_forge jdk openjdk=17; }
 
 find_zookeeper() { jars "${zookeeper_jars[@]}"; }
@@ -116,7 +116,7 @@ need() {
 }
 
 mkdir -p "$cache"
-need COORD_JAVA java "a JDK, 11 or later (Debian: default-jdk-headless)"
+need COORD_JAVA java "a JDK, 17 or later (Debian: default-jdk-headless)"
 need COORD_ZOOKEEPER_CLASSPATH zookeeper "ZooKeeper's jars (Debian: libzookeeper-java)"
 need COORD_CURATOR_CLASSPATH curator "Curator's jars (Debian: libcurator-recipes-java)"
 need COORD_ETCD etcd "etcd ${etcd_version%.*}"
