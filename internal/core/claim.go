@@ -148,9 +148,13 @@ func (s *Session) acquire(ctx context.Context, c Claim) (*Hold, error) {
 		return h, nil
 	}
 	t.abandon()
-	if errors.Is(err, ErrLocked) {
+	switch {
+	case errors.Is(err, ErrLocked):
 		// The caller did not mean to queue, so others should not find it there.
 		t.awaitLeft(ctx)
+	case c.Role == Candidate && t != nil:
+		// A candidate's context ends by Close, after which the process may exit.
+		t.awaitLeft(context.WithoutCancel(ctx))
 	}
 	return nil, err
 }

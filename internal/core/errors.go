@@ -3,9 +3,9 @@ package core
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 // Package coord exports and documents these errors.
@@ -41,26 +41,10 @@ func Invalid(err error) error {
 	return fmt.Errorf("%w: %w", ErrInvalid, err)
 }
 
-func matchesAny(err error, targets ...error) bool {
-	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
-}
-
-// answered reports whether err is the server's definite no.
-func answered(err error) bool {
-	return matchesAny(err, driver.ErrDenied, driver.ErrRefused, driver.ErrNoEntry, errors.ErrUnsupported,
-		driver.ErrExists, driver.ErrNoNode, driver.ErrNoParent, driver.ErrNotEmpty,
-		driver.ErrBadVersion, driver.ErrEphemeralParent)
-}
-
-// inDoubt reports whether the driver call that returned err may take effect.
-func inDoubt(err error) bool {
-	return err != nil && !answered(err) && !matchesAny(err, driver.ErrUnavailable, driver.ErrLeaseGone)
-}
-
 // transient turns a failure that is safe to retry into ErrUnavailable. The cause
 // stays as text alone, so that an attempt's timeout is not taken for the caller's.
 func transient(err error) error {
-	if err == nil || answered(err) {
+	if err == nil || driverr.Answered(err) {
 		return err
 	}
 	if errors.Is(err, driver.ErrUnavailable) {

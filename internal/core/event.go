@@ -54,8 +54,8 @@ func (s *Session) emit(ctx context.Context, e Event) {
 	if s.cfg.Log.Enabled(ctx, level) {
 		s.cfg.Log.LogAttrs(ctx, level, "coord: "+e.Kind.String(), e.attrs()...)
 	}
-	if s.cfg.Hook != nil {
-		s.cfg.Hook(ctx, e)
+	for _, hook := range s.cfg.Hooks {
+		hook(ctx, e)
 	}
 }
 

@@ -4,14 +4,12 @@ import (
 	"errors"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
-// ownHolds returns the holds that make up a fence, which may be nil.
-func (s *Session) ownHolds(fence Held) ([]*Hold, error) {
-	if fence == nil {
-		return nil, nil
-	}
-	holds := fence.parts()
+// ownHolds returns the holds that make up a fence.
+func (s *Session) ownHolds(fence []Held) ([]*Hold, error) {
+	holds := partsOf(fence)
 	for _, h := range holds {
 		if h.ticket.session() != s {
 			return nil, Invalid(errors.New("the hold belongs to another session"))
@@ -35,7 +33,7 @@ func (l *lease) beginWrite(holds []*Hold) (guards []driver.Guard, done func(erro
 		guards = append(guards, driver.Guard{Path: h.ticket.claim.Path, Entry: h.ticket.slot.entry})
 	}
 	return guards, func(err error) {
-		if inDoubt(err) {
+		if driverr.InDoubt(err) {
 			return
 		}
 		l.s.mu.Lock()

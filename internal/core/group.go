@@ -18,10 +18,7 @@ type Group struct {
 // Combine joins one or more holds. The group ends as soon as any of them does.
 // Its context has the values of all of theirs, so it re-enters each lock.
 func Combine(held ...Held) *Group {
-	g := &Group{}
-	for _, h := range held {
-		g.holds = append(g.holds, h.parts()...)
-	}
+	g := &Group{holds: partsOf(held)}
 	values := groupValues{Context: context.Background()}
 	for _, h := range g.holds {
 		values.all = append(values.all, context.WithoutCancel(h.ctx))

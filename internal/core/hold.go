@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 // Held is embedded in coord.Hold. It keeps other implementations out, and shows
@@ -41,6 +42,13 @@ type ownerKey struct {
 }
 
 func (h *Hold) parts() []*Hold { return []*Hold{h} }
+
+func partsOf(held []Held) (holds []*Hold) {
+	for _, h := range held {
+		holds = append(holds, h.parts()...)
+	}
+	return holds
+}
 
 // newHold counts one more owner. The caller holds s.mu.
 func (t *ticket) newHold(ctx context.Context, term bool) *Hold {
@@ -200,7 +208,7 @@ func (h *Hold) Term(ctx context.Context, rideOut bool) (*Hold, error) {
 		if err == nil {
 			err = t.line.list(waiting)
 		}
-		if answered(err) {
+		if driverr.Answered(err) {
 			return nil, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 // maxCalls caps a lease's calls in flight, so that no load can put a long queue
@@ -62,7 +63,9 @@ func (s *Session) openLease(ctx context.Context) (*lease, error) {
 	if l.margin == 0 {
 		l.margin = l.timeout / 10
 	}
-	if err = CheckMargin(l.margin, l.timeout); err == nil {
+	if err = CheckMargin(l.margin, l.timeout); err != nil {
+		err = Invalid(err)
+	} else {
 		err = l.renew(ctx)
 	}
 	if err != nil {
@@ -78,7 +81,7 @@ func (s *Session) openLease(ctx context.Context) (*lease, error) {
 // CheckMargin refuses a margin that leaves renewals too little of the timeout.
 func CheckMargin(margin, timeout time.Duration) error {
 	if margin > timeout/3 {
-		return Invalid(fmt.Errorf("stop margin %v is more than a third of the session timeout, %v", margin, timeout))
+		return fmt.Errorf("stop margin %v is more than a third of the session timeout, %v", margin, timeout)
 	}
 	return nil
 }
@@ -252,7 +255,7 @@ func (l *lease) retire() {
 		if err == nil {
 			return
 		}
-		if answered(err) || sleep(s.grace, s.backoff(failures)) != nil {
+		if driverr.Answered(err) || sleep(s.grace, s.backoff(failures)) != nil {
 			s.mu.Lock()
 			if s.lease == l {
 				s.closeErr = fmt.Errorf("close: the lease is left to expire: %w", transient(err))
@@ -294,7 +297,7 @@ func (l *lease) note(err error) {
 	switch {
 	case errors.Is(err, driver.ErrLeaseGone):
 		l.broke(err)
-	case err != nil && !answered(err) && l.s.State().healthy():
+	case err != nil && !driverr.Answered(err) && l.s.State().healthy():
 		l.hurry() // The renewal will show whether the session is in trouble.
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 // native returns the driver if holds must also take the backend's own lock.
@@ -57,7 +58,7 @@ func (t *ticket) lockNative(caller context.Context) error {
 func (l *lease) persist(ctx context.Context, op func() error) error {
 	for failures := 0; ; failures++ {
 		err := op()
-		if err == nil || answered(err) || ctx.Err() != nil {
+		if err == nil || driverr.Answered(err) || ctx.Err() != nil {
 			return err
 		}
 		l.note(err)

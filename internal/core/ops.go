@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 // run makes attempts on a healthy lease, as the retry policy allows.
@@ -46,8 +47,8 @@ func Read[T any](ctx context.Context, s *Session, path string, q Query[T]) (resu
 }
 
 // Write runs op under the retry policy, but never again once it may have been
-// applied. With a fence, op gets that hold's entries as guards.
-func (s *Session) Write(ctx context.Context, path string, fence Held, op func(context.Context, driver.Lease, []driver.Guard) error) error {
+// applied. With a fence, op gets its holds' entries as guards.
+func (s *Session) Write(ctx context.Context, path string, fence []Held, op func(context.Context, driver.Lease, []driver.Guard) error) error {
 	holds, err := s.ownHolds(fence)
 	if err != nil {
 		return err
@@ -67,7 +68,7 @@ func (s *Session) Write(ctx context.Context, path string, fence Held, op func(co
 		err = l.call(ctx, l.ctx, func(ctx context.Context) error { return op(ctx, l.drv, guards) })
 		done(err)
 		switch {
-		case inDoubt(err):
+		case driverr.InDoubt(err):
 			return interrupted(ctx, flat{ErrUnknownOutcome, fmt.Sprintf("%v: %v", ErrUnknownOutcome, err)})
 		case errors.Is(err, driver.ErrNoEntry):
 			return errDeleted
@@ -85,9 +86,9 @@ func (s *Session) Write(ctx context.Context, path string, fence Held, op func(co
 }
 
 // Follow yields the result of read now, and again whenever watch has signalled
-// and changed says that it differs. It rides out outages and lost leases. It
+// and the result is not equal to the last. It rides out outages and lost leases. It
 // ends silently with ctx, or after yielding an error that retrying cannot cure.
-func Follow[T any](ctx context.Context, s *Session, watch Query[driver.Signal], read Query[T], changed func(old, now T) bool) iter.Seq2[T, error] {
+func Follow[T any](ctx context.Context, s *Session, watch Query[driver.Signal], read Query[T], equal func(a, b T) bool) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		var last T
 		for seen := false; ; seen = true {
@@ -110,8 +111,13 @@ func Follow[T any](ctx context.Context, s *Session, watch Query[driver.Signal], 
 				}
 				return
 			}
-			if !w.after(func() bool { return (seen && !changed(last, now)) || yield(now, nil) }) {
+			same := seen && equal(last, now)
+			armed := time.Now()
+			if !w.after(func() bool { return same || yield(now, nil) }) {
 				return
+			}
+			if same { // Signals that bring no news must not make this spin.
+				_ = sleep(ctx, s.backoff(0)-time.Since(armed))
 			}
 			last = now
 		}

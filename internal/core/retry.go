@@ -78,11 +78,21 @@ func sleep(ctx context.Context, d time.Duration) error {
 
 // Both returns a context with the values of ctx that also ends with other.
 func Both(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	expire := func() {}
+	deadline, timed := other.Deadline()
+	if timed {
+		ctx, expire = context.WithDeadline(ctx, deadline)
+	}
 	both, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	stop := context.AfterFunc(other, func() {
+		if !timed || time.Now().Before(deadline) { // Else the deadline gives the right error.
+			cancel(context.Cause(other))
+		}
+	})
 	return both, func() {
 		stop()
 		cancel(nil)
+		expire()
 	}
 }
 

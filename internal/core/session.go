@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 // closeWait bounds how long Close tries to reach a server.
@@ -30,7 +31,7 @@ type Config struct {
 	Margin         time.Duration // zero for the default
 	Retry          Policy
 	Log            *slog.Logger
-	Hook           func(context.Context, Event)
+	Hooks          []func(context.Context, Event)
 }
 
 // Session keeps a lease alive, and replaces it when it is lost.
@@ -97,7 +98,7 @@ func (s *Session) connect(caller context.Context) (*lease, error) {
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		if answered(err) || errors.Is(err, ErrInvalid) {
+		if driverr.Answered(err) || errors.Is(err, ErrInvalid) {
 			return nil, fmt.Errorf("connect%s: %w", s.toHosts(), err)
 		}
 		if sleep(ctx, s.backoff(failures)) != nil {

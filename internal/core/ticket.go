@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 // maxLeaveWait bounds how long a caller waits for its entry to be deleted.
@@ -120,7 +121,7 @@ func (t *ticket) join(ctx context.Context) error {
 	defer s.unlock()
 	own := slices.IndexFunc(entries, func(e driver.Entry) bool { return e.ID == t.id })
 	if err != nil || own < 0 {
-		if err == nil || inDoubt(err) {
+		if err == nil || driverr.InDoubt(err) {
 			t.tries++
 		}
 		if err == nil || errors.Is(err, driver.ErrNoEntry) {
@@ -217,7 +218,7 @@ func (t *ticket) remove(entry driver.Entry) {
 	unsure := false
 	for failures := 0; ; failures++ {
 		err := l.call(l.onServer, l.onServer, func(ctx context.Context) error { return l.drv.Leave(ctx, ln.path, entry) })
-		gone := matchesAny(err, driver.ErrNoEntry, driver.ErrLeaseGone)
+		gone := driverr.Is(err, driver.ErrNoEntry, driver.ErrLeaseGone)
 
 		s.mu.Lock()
 		if err != nil && entry.Name != "" {
@@ -232,7 +233,7 @@ func (t *ticket) remove(entry driver.Entry) {
 		if done {
 			return
 		}
-		unsure = unsure || inDoubt(err)
+		unsure = unsure || driverr.InDoubt(err)
 		s.cfg.Log.Debug("coord: entry not removed yet", "path", ln.path, "error", err)
 		_ = l.pause(l.onServer, failures)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 const (
@@ -230,7 +231,7 @@ func (ln *line) recover(w *watcher, err error, failures int) {
 	l.s.cfg.Log.Debug("coord: cannot follow the line", "path", ln.path, "error", err)
 
 	l.s.mu.Lock()
-	if answered(err) {
+	if driverr.Answered(err) {
 		for t := range ln.tickets {
 			if t.waiting() {
 				t.end(err)

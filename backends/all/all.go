@@ -1,0 +1,6 @@
+// Package all imports every backend, for programs whose users choose one.
+package all
+
+import (
+	_ "github.com/coord/coord/backends/memory" // mem://
+)

@@ -1,0 +1,212 @@
+package memory
+
+import (
+	"bytes"
+	"context"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kvtree"
+)
+
+type lease struct {
+	*kvtree.Tree
+	*conn
+	notify func(error)
+
+	// Guarded by store.mu.
+	expiry  *time.Timer
+	ended   bool
+	watches map[*watch]struct{}
+	minTry  map[string]int // by entry ID, to refuse joins that arrive late
+}
+
+func newLease(c *conn, notify func(error)) *lease {
+	l := &lease{conn: c, notify: notify, watches: map[*watch]struct{}{}, minTry: map[string]int{}}
+	l.Tree = kvtree.New(keys{l})
+	l.expiry = time.AfterFunc(c.timeout, l.expire)
+	return l
+}
+
+// serve runs one request, if it can reach the store.
+func (l *lease) serve(request func() error) error {
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	switch {
+	case l.down != nil:
+		return l.down
+	case l.ended:
+		return driver.ErrLeaseGone
+	}
+	return request()
+}
+
+func (l *lease) Timeout() time.Duration { return l.timeout }
+
+func (l *lease) Renew(context.Context) (time.Time, error) {
+	return time.Now(), l.serve(func() error {
+		if !l.expiry.Stop() {
+			return driver.ErrLeaseGone
+		}
+		l.expiry.Reset(l.timeout)
+		return nil
+	})
+}
+
+func (l *lease) Close(context.Context) error {
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	if l.down != nil && !l.ended {
+		return l.down
+	}
+	l.end()
+	return nil
+}
+
+// expire tells the session before it frees anything.
+func (l *lease) expire() {
+	l.notify(driver.ErrLeaseGone)
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	l.end()
+}
+
+func (l *lease) end() {
+	l.ended = true
+	l.expiry.Stop()
+	delete(l.leases, l)
+	fireAll(l.watches)
+	for path := range l.store.lines {
+		l.store.remove(path, func(e *entry) bool { return e.owner == l })
+	}
+	for key, r := range l.store.keys {
+		if r.owner == l {
+			l.store.deleteKey(key)
+		}
+	}
+}
+
+func (l *lease) Join(_ context.Context, path string, req driver.JoinRequest) (line []driver.Entry, err error) {
+	s, path := l.store, l.namespace+path
+	err = l.serve(func() error {
+		if req.Try < l.minTry[req.ID] {
+			return driver.ErrNoEntry
+		}
+		if req.Try > 0 {
+			l.minTry[req.ID] = req.Try
+		}
+		if !slices.ContainsFunc(s.lines[path], func(e *entry) bool { return e.ID == req.ID }) {
+			place := len(s.lines[path])
+			if req.Beside != nil {
+				if place = slices.Index(s.lines[path], s.find(path, req.Beside.Name)) + 1; place == 0 {
+					return driver.ErrNoEntry
+				}
+			}
+			s.revision++
+			e := driver.Entry{Name: strconv.FormatUint(s.revision, 10), ID: req.ID, Kind: req.Kind, Token: s.revision, Data: bytes.Clone(req.Data)}
+			s.lines[path] = slices.Insert(s.lines[path], place, &entry{e, l})
+			s.publish(topic{aboutLine, path})
+		}
+		line = s.list(path, 0)
+		return nil
+	})
+	return line, err
+}
+
+func (s *store) list(path string, detail int) []driver.Entry {
+	line := make([]driver.Entry, len(s.lines[path]))
+	for i, e := range s.lines[path] {
+		line[i] = e.Entry
+		if line[i].Data = nil; i < detail {
+			line[i].Data = bytes.Clone(e.Data)
+		}
+	}
+	return line
+}
+
+func (l *lease) List(_ context.Context, path string, detail int) (line []driver.Entry, err error) {
+	err = l.serve(func() error {
+		line = l.store.list(l.namespace+path, detail)
+		return nil
+	})
+	return line, err
+}
+
+func (l *lease) Leave(_ context.Context, path string, gone driver.Entry) error {
+	return l.serve(func() error {
+		if gone.Name == "" {
+			l.minTry[gone.ID] = math.MaxInt
+		}
+		if !l.store.remove(l.namespace+path, func(e *entry) bool { return e.ID == gone.ID }) {
+			return driver.ErrNoEntry
+		}
+		return nil
+	})
+}
+
+func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error) {
+	for {
+		var changed driver.Signal
+		err := l.serve(func() error {
+			present := map[string]bool{}
+			for _, e := range l.store.lines[l.namespace+path] {
+				present[e.Name] = true
+			}
+			topics := make([]topic, len(entries))
+			for i, e := range entries {
+				if topics[i] = (topic{aboutEntry, e.Name}); !present[e.Name] {
+					left = append(left, e)
+				}
+			}
+			if left == nil {
+				changed = l.store.signal(ctx, l, topics...)
+			}
+			return nil
+		})
+		if err != nil || left != nil {
+			return left, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (l *lease) WatchLine(ctx context.Context, path string) (signal driver.Signal, err error) {
+	err = l.serve(func() error {
+		signal = l.store.signal(ctx, l, topic{aboutLine, l.namespace + path})
+		return nil
+	})
+	return signal, err
+}
+
+// withEntry serves a request about an entry that must be in line.
+func (l *lease) withEntry(path, name string, request func(*entry)) error {
+	return l.serve(func() error {
+		e := l.store.find(l.namespace+path, name)
+		if e == nil {
+			return driver.ErrNoEntry
+		}
+		request(e)
+		return nil
+	})
+}
+
+func (l *lease) SetEntryData(_ context.Context, path string, e driver.Entry, data []byte) error {
+	return l.withEntry(path, e.Name, func(e *entry) {
+		e.Data = bytes.Clone(data)
+		l.store.publish(topic{aboutEntry, e.Name})
+	})
+}
+
+func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) (data []byte, signal driver.Signal, err error) {
+	err = l.withEntry(path, e.Name, func(e *entry) {
+		data, signal = bytes.Clone(e.Data), l.store.signal(ctx, l, topic{aboutEntry, e.Name})
+	})
+	return data, signal, err
+}

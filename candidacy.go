@@ -1,0 +1,99 @@
+package coord
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
+)
+
+// A candidacy is what a latch and a selector have in common: one goroutine
+// that stands in an election again and again. Its seat is its entry at the
+// head of the line, on which it leads in terms.
+type candidacy struct {
+	s       *core.Session
+	claim   core.Claim
+	rideOut bool
+
+	ctx  context.Context // its cause is why the candidacy has stopped
+	stop context.CancelCauseFunc
+	done chan struct{}
+
+	mu   sync.Mutex
+	term *core.Hold // the latest
+}
+
+func newCandidacy(s Session, path string, kind driver.Kind, id string, rideOut bool) (*candidacy, error) {
+	if s == nil {
+		return nil, invalid("the session is nil")
+	}
+	c := &candidacy{
+		s:       core.Of(s),
+		claim:   core.Claim{Path: path, Kind: kind, Role: core.Candidate, ID: id},
+		rideOut: rideOut,
+		done:    make(chan struct{}),
+	}
+	if err := c.claim.Check(); err != nil {
+		return nil, err
+	}
+	if s.State() == Closed {
+		return nil, ErrClosed
+	}
+	c.ctx, c.stop = context.WithCancelCause(context.Background())
+	return c, nil
+}
+
+// start repeats round until the candidacy stops, or round fails for good.
+func (c *candidacy) start(round func() error) {
+	go func() {
+		defer close(c.done)
+		for c.ctx.Err() == nil {
+			if err := round(); err != nil && !errors.Is(err, ErrLost) && c.ctx.Err() == nil {
+				c.stop(failed("campaign", c.claim.Path, err))
+				if !errors.Is(err, ErrClosed) {
+					c.s.Log().Error("coord: left the election", "path", c.claim.Path, "error", err)
+				}
+			}
+		}
+	}()
+}
+
+// beginTerm waits until it is safe to lead on seat.
+func (c *candidacy) beginTerm(seat *core.Hold) (*core.Hold, error) {
+	term, err := seat.Term(c.ctx, c.rideOut)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	stopped := c.ctx.Err()
+	if stopped == nil {
+		c.term = term
+	}
+	c.mu.Unlock()
+	if stopped != nil {
+		_ = term.Release()
+		return nil, stopped
+	}
+	return term, nil
+}
+
+func (c *candidacy) latestTerm() *core.Hold {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.term
+}
+
+func (c *candidacy) leads() bool {
+	term := c.latestTerm()
+	return term != nil && term.Err() == nil
+}
+
+// failure returns what stopped the candidacy, unless that was a Close.
+func (c *candidacy) failure() error {
+	if err := context.Cause(c.ctx); !errors.Is(err, ErrClosed) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,164 @@
+// Package coord provides distributed locks and leader election on ZooKeeper,
+// etcd and Consul, with one contract on all of them.
+//
+// Import a backend for its side effect, and [Open] its URL:
+//
+//	import _ "github.com/coord/coord/backends/etcd"
+//
+//	session, err := coord.Open(ctx, "etcd://host1,host2,host3/billing")
+//
+// The [Session] gives a [Mutex], an [Election] and a tree of [Nodes].
+// [LeaderLatch] and [LeaderSelector] keep a program in an election for good.
+//
+// Whatever is held is a [Hold]. Do the guarded work under its context, which
+// ends before the server can hand the lock on. No client can promise that
+// across a pause of its own process, so also give the hold's token to the
+// resource, and have it refuse tokens lower than the highest that it has seen.
+//
+// # Paths
+//
+// A path starts with a slash and has at most 1,024 bytes and 32 segments. A
+// trailing slash is ignored. A segment is printable Unicode below U+FFF0, with
+// no space at either end. It is not ".", "..", "_coord" or the name of a
+// ZooKeeper lock entry. Different paths never block each other.
+package coord
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/address"
+	"github.com/coord/coord/internal/core"
+)
+
+// A Session is a connection to a backend, and is safe for concurrent use. It
+// keeps one lease on the server, and opens another by itself if that is lost.
+//
+// Only this package implements Session and the interfaces that it returns, so
+// they may gain methods. For unit tests, use the memory backend.
+type Session interface {
+	// Mutex returns the lock at a path. It touches no server, and leaves it to
+	// the lock's methods to report a bad path or option.
+	Mutex(path string, opts ...LockOption) Mutex
+	// Election returns the election at a path, in the same way.
+	Election(path string, opts ...ElectionOption) Election
+	// Nodes returns the tree of data nodes. If the backend has none, its methods
+	// return [errors.ErrUnsupported].
+	Nodes() Nodes
+
+	// State returns the present state.
+	State() State
+	// States yields the state at the time of the call and then every change, in
+	// order, however slow the reader. It ends with ctx, or after Closed.
+	States(ctx context.Context) iter.Seq[State]
+	// Timeout returns the session timeout that the server granted, which may
+	// differ from the one asked for.
+	Timeout() time.Duration
+
+	// Close ends every hold's context, then frees the entries and ephemeral nodes.
+	// If no server answers within two seconds, it leaves them to expire and says
+	// so. It is safe to repeat.
+	Close() error
+
+	core.Sealed
+}
+
+// Open connects to the backend that a URL names:
+//
+//	scheme://[user:password@]host[:port][,host[:port]...][/namespace][?name=value&...]
+//
+// Every backend takes these parameters, and documents any others:
+//
+//	session_timeout  how long a silent client keeps its holds (15s)
+//	connect_timeout  how long to wait for a connection (15s)
+//	password_file    a file that holds the user's password
+//	tls              true for TLS; any of the next four implies it
+//	tls_ca_file      PEM certificates to trust instead of the system's
+//	tls_cert_file    a PEM client certificate
+//	tls_key_file     its key
+//	tls_server_name  the name to expect in the servers' certificates
+//
+// ctx bounds connecting only.
+func Open(ctx context.Context, url string, opts ...Option) (Session, error) {
+	u, err := address.Parse(url)
+	if err != nil {
+		return nil, core.Invalid(err)
+	}
+	d, ok := driver.Lookup(u.Scheme)
+	if !ok {
+		return nil, core.Invalid(unknownScheme(u.Scheme))
+	}
+	return open(ctx, d, u, opts)
+}
+
+// OpenDriver is [Open] for a driver that has its own way to reach the servers,
+// such as one made from a client that the program already has.
+func OpenDriver(ctx context.Context, d driver.Driver, opts ...Option) (Session, error) {
+	if d == nil {
+		return nil, invalid("the driver is nil")
+	}
+	return open(ctx, d, address.URL{}, opts)
+}
+
+func open(ctx context.Context, d driver.Driver, u address.URL, opts []Option) (Session, error) {
+	cfg, err := configure(u, opts)
+	if err != nil {
+		return nil, core.Invalid(err)
+	}
+	if cfg.core.Conn, err = d.Connect(cfg.driver); err != nil {
+		return nil, core.Invalid(err)
+	}
+	s, err := core.Open(ctx, cfg.core)
+	if err != nil {
+		return nil, err
+	}
+	return session{s}, nil
+}
+
+func unknownScheme(scheme string) error {
+	packages := map[string]string{"zk": "zookeeper", "zookeeper": "zookeeper", "etcd": "etcd", "consul": "consul", "mem": "memory"}
+	if name, ok := packages[scheme]; ok {
+		return fmt.Errorf(`scheme %q needs: import _ "github.com/coord/coord/backends/%s"`, scheme, name)
+	}
+	if schemes := driver.Schemes(); len(schemes) > 0 {
+		return fmt.Errorf("unknown scheme %q (this program has %s)", scheme, strings.Join(schemes, ", "))
+	}
+	return fmt.Errorf("unknown scheme %q (this program imports no backend)", scheme)
+}
+
+type session struct{ *core.Session }
+
+func (s session) Nodes() Nodes { return nodes{s.Session} }
+
+func (s session) State() State { return State(s.Session.State()) }
+
+func (s session) States(ctx context.Context) iter.Seq[State] {
+	states := s.Session.States(ctx)
+	return func(yield func(State) bool) {
+		states(func(state core.State) bool { return yield(State(state)) })
+	}
+}
+
+// A State is how a session stands with its backend.
+type State int
+
+// The states of a session.
+const (
+	// Connected is the first state.
+	Connected State = iota + 1
+	// Suspended means that the backend does not answer. Holds last for now.
+	Suspended
+	// Reconnected follows Suspended on the same lease, or Lost on a new one.
+	Reconnected
+	// Lost means that the lease has ended, and with it every hold and ephemeral node.
+	Lost
+	// Closed is the last state.
+	Closed
+)
+
+// String returns the state's name in lower case.
+func (s State) String() string { return core.State(s).String() }

@@ -1,0 +1,128 @@
+// Package kvtree builds ZooKeeper's tree of nodes on a flat key-value store.
+//
+// A node's value lies at the key that spells its path. Each parent also has a
+// counter, which every create under it raises. The counter numbers sequential
+// nodes, and shows a delete that no child has arrived since it looked.
+//
+// Other clients may write a key with no parent key. Its ancestors then count as
+// empty nodes, and get keys of their own when a write needs them to.
+package kvtree
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/names"
+)
+
+// Tree implements driver.Nodes.
+type Tree struct {
+	store Store
+	turns turns
+}
+
+// New returns the tree in a store.
+func New(store Store) *Tree { return &Tree{store: store} }
+
+func counterKey(path string) string {
+	return strings.TrimSuffix("/"+names.Reserved+"/children"+path, "/")
+}
+
+// Get implements driver.Nodes.
+func (t *Tree) Get(ctx context.Context, path string) (driver.Node, error) {
+	if path == "/" {
+		return driver.Node{}, nil
+	}
+	parent, _ := names.Split(path)
+	var before []Record
+	for {
+		records, err := t.store.Read(ctx, path, counterKey(parent))
+		switch {
+		case err != nil:
+			return driver.Node{}, err
+		case records[0].Exists():
+			return records[0].Node, nil
+		case before != nil && before[1].Modified == records[1].Modified:
+			// The children were not those of a node that came and went meanwhile.
+			return driver.Node{}, nil
+		}
+		if err := t.implied(ctx, path, nil, driver.ErrNoNode); err != nil {
+			return driver.Node{}, err
+		}
+		before = records
+	}
+}
+
+// implied returns yes if there are nodes under path, and no if there are none.
+func (t *Tree) implied(ctx context.Context, path string, yes, no error) error {
+	children, err := t.children(ctx, path)
+	switch {
+	case err != nil:
+		return err
+	case len(children) > 0:
+		return yes
+	}
+	return no
+}
+
+func (t *Tree) children(ctx context.Context, path string) ([]string, error) {
+	keys, err := t.store.Below(ctx, names.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	children := keys[:0]
+	for _, key := range keys {
+		if name, _, _ := strings.Cut(key, "/"); name != "" && name != "." && name != ".." && name != names.Reserved {
+			children = append(children, name)
+		}
+	}
+	slices.Sort(children)
+	return slices.Compact(children), nil
+}
+
+// Children implements driver.Nodes.
+func (t *Tree) Children(ctx context.Context, path string) ([]string, error) {
+	children, err := t.children(ctx, path)
+	if err != nil || len(children) > 0 {
+		return children, err
+	}
+	key := path
+	if path == "/" {
+		key = counterKey(path) // Read all the same: a listing that is denied may look empty.
+	}
+	records, err := t.store.Read(ctx, key)
+	if err == nil && path != "/" && !records[0].Exists() {
+		err = driver.ErrNoNode
+	}
+	return nil, err
+}
+
+func newSignal() (driver.Signal, func()) {
+	signal := make(chan struct{})
+	return signal, sync.OnceFunc(func() { close(signal) })
+}
+
+// WatchNode implements driver.Nodes.
+func (t *Tree) WatchNode(ctx context.Context, path string) (driver.Signal, error) {
+	signal, fire := newSignal()
+	if path == "/" {
+		return signal, nil
+	}
+	if err := t.store.Watch(ctx, path, false, fire); err != nil {
+		return nil, err
+	}
+	records, err := t.store.Read(ctx, path)
+	if err == nil && !records[0].Exists() {
+		err = t.store.Watch(ctx, path, true, fire) // Keys under it decide whether it exists.
+	}
+	return signal, err
+}
+
+// WatchChildren implements driver.Nodes.
+func (t *Tree) WatchChildren(ctx context.Context, path string) (driver.Signal, error) {
+	signal, fire := newSignal()
+	return signal, t.store.Watch(ctx, path, true, fire)
+}

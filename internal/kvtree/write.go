@@ -1,0 +1,189 @@
+package kvtree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/names"
+)
+
+// Create implements driver.Nodes.
+func (t *Tree) Create(ctx context.Context, path string, req driver.CreateRequest) (string, error) {
+	parent, _ := names.Split(path)
+	made, number := path, int64(-1)
+	err := t.update(ctx, counterKey(parent), func() (Txn, error) {
+		keys := []string{counterKey(parent), made}
+		if req.Sequential && number < 0 {
+			keys[1] = keys[0] // The name is not known yet.
+		}
+		records, err := t.readWithParent(ctx, parent, keys...)
+		if err != nil {
+			return Txn{}, err
+		}
+		counter, node := records[0], records[1]
+		count, _ := strconv.ParseInt(string(counter.Data), 10, 64) // None, or a damaged one, is zero.
+		switch {
+		case req.Sequential:
+			if number >= 0 && node.Exists() {
+				number++ // Someone has the name that the last try wanted.
+			}
+			number = max(number, count, 0)
+			count, made = number, fmt.Sprintf("%s%010d", path, number)
+			node = Record{Key: made}
+		case node.Exists():
+			return Txn{}, driver.ErrExists
+		default:
+			if err := t.implied(ctx, path, driver.ErrExists, nil); err != nil {
+				return Txn{}, err
+			}
+		}
+
+		var txn Txn
+		txn.put(Put{Old: node, Data: req.Data, Ephemeral: req.Ephemeral})
+		txn.put(Put{Old: counter, Data: strconv.AppendInt(nil, count+1, 10)})
+		if parent != "/" {
+			err = t.requireParent(ctx, &txn, records[2])
+		}
+		return txn, err
+	})
+	if err != nil {
+		return "", err
+	}
+	return made, nil
+}
+
+// requireParent makes txn depend on a parent that can have children.
+func (t *Tree) requireParent(ctx context.Context, txn *Txn, parent Record) error {
+	switch {
+	case parent.Ephemeral:
+		return driver.ErrEphemeralParent
+	case parent.Exists():
+		txn.Unchanged = append(txn.Unchanged, parent)
+		return nil
+	}
+	txn.put(Put{Old: parent})
+	_, err := t.Get(ctx, parent.Key)
+	if errors.Is(err, driver.ErrNoNode) {
+		return driver.ErrNoParent
+	}
+	return err
+}
+
+// readWithParent reads keys and then the parent, unless that is the root.
+func (t *Tree) readWithParent(ctx context.Context, parent string, keys ...string) ([]Record, error) {
+	if parent != "/" {
+		keys = append(keys, parent)
+	}
+	return t.store.Read(ctx, keys...)
+}
+
+// Set implements driver.Nodes.
+func (t *Tree) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (int64, error) {
+	for {
+		var put Put
+		err := t.update(ctx, path, func() (Txn, error) {
+			records, err := t.store.Read(ctx, path)
+			if err != nil {
+				return Txn{}, err
+			}
+			if put = (Put{Old: records[0]}); put.Old.Exists() {
+				put.Data = data
+			} else if _, err := t.Get(ctx, path); err != nil {
+				return Txn{}, err
+			}
+			txn := Txn{Guards: cond.Guards}
+			txn.put(put)
+			return txn, checkVersion(put.Old, cond)
+		})
+		if err != nil {
+			return 0, err
+		}
+		if put.Old.Exists() { // Otherwise the node has only been given its key.
+			return put.Version(), nil
+		}
+	}
+}
+
+// Delete implements driver.Nodes.
+func (t *Tree) Delete(ctx context.Context, path string, cond driver.Condition) error {
+	parent, _ := names.Split(path)
+	return t.update(ctx, path, func() (Txn, error) {
+		records, err := t.readWithParent(ctx, parent, path, counterKey(path))
+		if err != nil {
+			return Txn{}, err
+		}
+		node, counter := records[0], records[1]
+		err = checkVersion(node, cond)
+		switch {
+		case !node.Exists() && err != nil:
+			err = t.implied(ctx, path, err, driver.ErrNoNode)
+		case !node.Exists():
+			err = t.implied(ctx, path, driver.ErrNotEmpty, driver.ErrNoNode)
+		case err == nil && !node.Ephemeral:
+			err = t.implied(ctx, path, driver.ErrNotEmpty, nil)
+		}
+
+		txn := Txn{Guards: cond.Guards, Unchanged: []Record{node, counter}, Deletes: []string{path}}
+		if counter.Exists() {
+			txn.Deletes = append(txn.Deletes, counter.Key)
+		}
+		for _, above := range records[2:] {
+			if !above.Exists() { // It must outlast its last child.
+				txn.put(Put{Old: above})
+			}
+		}
+		return txn, err
+	})
+}
+
+func checkVersion(r Record, cond driver.Condition) error {
+	if cond.Version != driver.AnyVersion && cond.Version != r.Version {
+		return driver.ErrBadVersion
+	}
+	return nil
+}
+
+func (txn *Txn) put(p Put) {
+	txn.Unchanged = append(txn.Unchanged, p.Old)
+	txn.Puts = append(txn.Puts, p)
+}
+
+// update commits what plan returns, and plans again after a conflict. Updates
+// that would conflict on the same key take turns.
+func (t *Tree) update(ctx context.Context, key string, plan func() (Txn, error)) error {
+	// A commit that starts late may be cut off, and then has no known outcome.
+	early := ctx
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		early, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	busy := fmt.Errorf("%w: too many writers at once", driver.ErrUnavailable)
+	done, ok := t.turns.take(early, key)
+	if !ok {
+		return busy
+	}
+	defer done()
+
+	for conflicts := 0; ; conflicts++ {
+		began := time.Now()
+		txn, err := plan()
+		if err != nil {
+			return driverr.NotApplied(err)
+		}
+		if err = t.store.Commit(ctx, txn); !errors.Is(err, ErrConflict) {
+			return err
+		}
+		select {
+		case <-time.After(rand.N(1 + time.Since(began)*time.Duration(min(conflicts, 4)))):
+		case <-early.Done():
+			return busy
+		}
+	}
+}

@@ -1,0 +1,127 @@
+package coord
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
+)
+
+// A Mutex is a fair, reentrant lock, as Curator's InterProcessMutex is. Holds
+// are granted in the order that the server saw the requests.
+//
+// The owner is the context. A call whose context derives from that of a live
+// hold, on the same session and path, re-enters the lock with the same token.
+// It gets a Hold of its own, and the last release frees the lock. So goroutines
+// that share a hold's context are one owner and do not exclude each other. Any
+// other call queues, also on the same Mutex value.
+type Mutex interface {
+	// Lock waits for the lock. ctx bounds the wait, not the hold.
+	Lock(ctx context.Context) (Hold, error)
+	// TryLock returns ErrLocked if anyone is ahead.
+	TryLock(ctx context.Context) (Hold, error)
+	// Do runs fn under the lock, with a context that ends with ctx or the hold.
+	// It returns fn's error, joined with ErrLost if the hold ended first.
+	Do(ctx context.Context, fn func(ctx context.Context, hold Hold) error) error
+
+	// Participants returns the holder and then the waiters, in order.
+	Participants(ctx context.Context) ([]Participant, error)
+	// Observe yields the participants, now and when they change. It may merge
+	// changes, and rides out outages. It ends with ctx, or after an error.
+	Observe(ctx context.Context) iter.Seq2[[]Participant, error]
+
+	sealed()
+}
+
+// A Hold is a lock or a term of leadership, for as long as it lasts. It is safe
+// for concurrent use.
+type Hold interface {
+	// Context ends when the hold is released or lost; on loss, [context.Cause]
+	// matches ErrLost. It has the values of the context that asked for the hold,
+	// but not its deadline.
+	Context() context.Context
+	// Token is the fencing token, which rises from one exclusive holder of a
+	// path to the next.
+	Token() uint64
+	// Err returns nil while the hold lasts, and then its context's cause. It reads
+	// the clock itself, so it is right just after a pause of the process.
+	Err() error
+	// Deadline is the earliest that the server could hand the lock on. It moves
+	// with each renewal. If renewals fail, the context ends a margin before it.
+	Deadline() time.Time
+	// Release ends the hold. It is safe to repeat and to defer, and returns ErrLost
+	// if the hold ended first. It waits up to three seconds for the server, and
+	// then goes on in the background.
+	Release() error
+
+	core.Held
+}
+
+// A Participant holds a lock, leads an election or waits to.
+type Participant struct {
+	// ID is the text that it gave. It comes from another process: escape it
+	// before showing it.
+	ID string
+	// Token is the token that its hold has, or will have.
+	Token uint64
+	// Holding is true at the head of the line.
+	Holding bool
+}
+
+// A LockOption configures a [Mutex].
+type LockOption func(*core.Claim)
+
+// WithID sets the text, of up to 1,024 bytes, by which others see this
+// participant. The default is host:pid. It has no bearing on who owns the lock.
+func WithID(id string) LockOption {
+	return func(c *core.Claim) { c.ID = id }
+}
+
+var processID = sync.OnceValue(func() string {
+	host, _ := os.Hostname() // The id only informs.
+	return fmt.Sprintf("%s:%d", host, os.Getpid())
+})
+
+func (s session) Mutex(path string, opts ...LockOption) Mutex {
+	return mutex{newLine(s.Session, core.Claim{Path: path, Kind: driver.Lock, Role: core.Locker, ID: processID()}, opts)}
+}
+
+type mutex struct{ line }
+
+func (m mutex) Lock(ctx context.Context) (Hold, error) {
+	return m.acquire(ctx, "lock", m.claim)
+}
+
+func (m mutex) TryLock(ctx context.Context) (Hold, error) {
+	claim := m.claim
+	claim.NoWait = true
+	return m.acquire(ctx, "lock", claim)
+}
+
+func (m mutex) Do(ctx context.Context, fn func(context.Context, Hold) error) (err error) {
+	if fn == nil {
+		return invalid("the function is nil")
+	}
+	hold, err := m.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if lost := hold.Release(); lost != nil && !errors.Is(err, lost) {
+			err = errors.Join(err, failed("lock", m.claim.Path, lost))
+		}
+	}()
+	work, cancel := core.Both(hold.Context(), ctx)
+	defer cancel()
+	return fn(work, hold)
+}
+
+func (m mutex) Observe(ctx context.Context) iter.Seq2[[]Participant, error] {
+	return m.observe(ctx, everyone)
+}

@@ -1,0 +1,116 @@
+package coord
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/names"
+)
+
+// MaxDataSize is the most bytes that can be written to a node. A larger value
+// that another client wrote can still be read.
+const MaxDataSize = 256 << 10
+
+// Nodes is a tree of small values that behaves as ZooKeeper's does, on every
+// backend. The root, "/", always exists and cannot be written.
+//
+// A read reflects every write that finished before it. No write is sent twice:
+// one that gets no answer returns ErrUnknownOutcome.
+type Nodes interface {
+	// Create makes a node and returns its path.
+	Create(ctx context.Context, path string, data []byte, opts ...CreateOption) (string, error)
+	// Set replaces a node's data and returns its new version.
+	Set(ctx context.Context, path string, data []byte, conds ...Condition) (int64, error)
+	// Delete removes a node that has no children.
+	Delete(ctx context.Context, path string, conds ...Condition) error
+	// DeleteTree removes a node and all below it, one at a time. A version
+	// applies to the top node, and a hold to every one.
+	DeleteTree(ctx context.Context, path string, conds ...Condition) error
+
+	// Get returns a node, or ErrNoNode.
+	Get(ctx context.Context, path string) (Node, error)
+	// Exists reports whether there is a node at path.
+	Exists(ctx context.Context, path string) (bool, error)
+	// Children returns the names of a node's children, sorted.
+	Children(ctx context.Context, path string) ([]string, error)
+
+	// Watch yields a node, now and when it changes. It may merge changes, but
+	// always comes to the latest state, through outages and lost leases. For an
+	// absent node it yields ErrNoNode and goes on. It ends with ctx, or after any
+	// other error.
+	Watch(ctx context.Context, path string) iter.Seq2[Node, error]
+	// WatchChildren is like Watch, for the result of Children.
+	WatchChildren(ctx context.Context, path string) iter.Seq2[[]string, error]
+
+	sealed()
+}
+
+// A Node is a data node as it was read.
+type Node struct {
+	Data []byte
+	// Version starts at zero and rises with each Set.
+	Version int64
+	// Created tells apart two nodes that have had the same path.
+	Created uint64
+	// Ephemeral is true for a node that ends with a lease.
+	Ephemeral bool
+	// Owned is true if that lease is the present one of the session that read it.
+	Owned bool
+}
+
+type nodes struct{ s *core.Session }
+
+func (nodes) sealed() {}
+
+func treeOf(lease driver.Lease) (driver.Nodes, error) {
+	tree, ok := lease.(driver.Nodes)
+	if !ok {
+		return nil, fmt.Errorf("coord: this backend has no data nodes: %w", errors.ErrUnsupported)
+	}
+	return tree, nil
+}
+
+// A nodeQuery is a method of driver.Nodes that changes nothing.
+type nodeQuery[T any] func(tree driver.Nodes, ctx context.Context, path string) (T, error)
+
+func (q nodeQuery[T]) at(path string) core.Query[T] {
+	return func(ctx context.Context, lease driver.Lease) (result T, err error) {
+		tree, err := treeOf(lease)
+		if err != nil {
+			return result, err
+		}
+		return q(tree, ctx, path)
+	}
+}
+
+func readNode[T any](ctx context.Context, n nodes, op, path string, q nodeQuery[T]) (result T, err error) {
+	if path, err = names.Clean(path); err != nil {
+		return result, core.Invalid(err)
+	}
+	result, err = core.Read(ctx, n.s, path, q.at(path))
+	return result, failed(op, path, err)
+}
+
+func (n nodes) Get(ctx context.Context, path string) (Node, error) {
+	node, err := readNode(ctx, n, "get", path, driver.Nodes.Get)
+	return Node(node), err
+}
+
+func (n nodes) Exists(ctx context.Context, path string) (bool, error) {
+	_, err := n.Get(ctx, path)
+	if errors.Is(err, ErrNoNode) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (n nodes) Children(ctx context.Context, path string) ([]string, error) {
+	children, err := readNode(ctx, n, "list", path, driver.Nodes.Children)
+	slices.Sort(children)
+	return children, err
+}

@@ -1,0 +1,196 @@
+package coord
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/names"
+)
+
+// A CreateOption changes what [Nodes] Create makes. With none, it is one node
+// that stays until it is deleted.
+type CreateOption uint
+
+const (
+	// Ephemeral ties the node to the session's lease. It can have no children.
+	Ephemeral CreateOption = 1 << iota
+	// Sequential appends to the path, in ten digits, the number of children ever
+	// created under its parent. A trailing slash then makes that the whole name.
+	Sequential
+	// CreateParents first makes any missing ancestors, empty and persistent.
+	CreateParents
+)
+
+// A Condition is checked by the server in one transaction with a write.
+type Condition func(*conditions) error
+
+type conditions struct {
+	version int64
+	holds   []core.Held
+}
+
+// IfVersion makes a write fail with ErrBadVersion unless the node has that version.
+func IfVersion(version int64) Condition {
+	return func(c *conditions) error {
+		if version < 0 {
+			return invalid("version %d is negative", version)
+		}
+		if c.version != driver.AnyVersion && c.version != version {
+			return invalid("IfVersion is given both %d and %d", c.version, version)
+		}
+		c.version = version
+		return nil
+	}
+}
+
+// IfHeld makes a write fail with ErrLost unless a hold of the same session still
+// owns its lock. So a holder that was paused past its lease cannot overwrite its
+// successor's data.
+func IfHeld(hold Hold) Condition {
+	return func(c *conditions) error {
+		if hold == nil {
+			return invalid("the hold is nil")
+		}
+		c.holds = append(c.holds, hold)
+		return nil
+	}
+}
+
+// checkWrite validates a write to an existing node, and cleans its path.
+func checkWrite(path string, data []byte, conds []Condition) (string, conditions, error) {
+	c := conditions{version: driver.AnyVersion}
+	path, err := names.Clean(path)
+	switch {
+	case err != nil:
+		return "", c, core.Invalid(err)
+	case path == "/":
+		return "", c, invalid(`the root "/" cannot be written`)
+	case len(data) > MaxDataSize:
+		return "", c, invalid("data has %d bytes, the limit is %d", len(data), MaxDataSize)
+	}
+	for _, cond := range conds {
+		if cond == nil {
+			return "", c, invalid("a condition is nil")
+		}
+		if err := cond(&c); err != nil {
+			return "", c, err
+		}
+	}
+	return path, c, nil
+}
+
+func (n nodes) write(ctx context.Context, path string, c conditions, op func(context.Context, driver.Nodes, driver.Condition) error) error {
+	return n.s.Write(ctx, path, c.holds, func(ctx context.Context, lease driver.Lease, guards []driver.Guard) error {
+		tree, err := treeOf(lease)
+		if err != nil {
+			return err
+		}
+		return op(ctx, tree, driver.Condition{Version: c.version, Guards: guards})
+	})
+}
+
+func (n nodes) Create(ctx context.Context, path string, data []byte, opts ...CreateOption) (string, error) {
+	var all CreateOption
+	for _, opt := range opts {
+		all |= opt
+	}
+	if all >= CreateParents<<1 {
+		return "", invalid("unknown create option in %#x", uint(all))
+	}
+	suffix := ""
+	if all&Sequential != 0 {
+		suffix = "0000000000"
+	} else if path == "/" {
+		return "", failed("create", path, ErrExists)
+	}
+	if path == "" {
+		return "", invalid("the path is empty")
+	}
+	path, _, err := checkWrite(path+suffix, data, nil)
+	if err != nil {
+		return "", err
+	}
+	path = strings.TrimSuffix(path, suffix)
+	// A request that outlives this call must not see later changes to data.
+	req := driver.CreateRequest{Data: bytes.Clone(data), Ephemeral: all&Ephemeral != 0, Sequential: all&Sequential != 0}
+	made, err := n.create(ctx, path, req, all&CreateParents != 0)
+	return made, failed("create", path, err)
+}
+
+func (n nodes) create(ctx context.Context, path string, req driver.CreateRequest, parents bool) (made string, err error) {
+	for {
+		err = n.write(ctx, path, conditions{}, func(ctx context.Context, tree driver.Nodes, _ driver.Condition) (err error) {
+			made, err = tree.Create(ctx, path, req)
+			return err
+		})
+		parent, _ := names.Split(path)
+		if !parents || parent == "/" || !errors.Is(err, ErrNoParent) {
+			return made, err
+		}
+		if _, err := n.create(ctx, parent, driver.CreateRequest{}, true); err != nil && !errors.Is(err, ErrExists) {
+			return "", err
+		}
+	}
+}
+
+func (n nodes) Set(ctx context.Context, path string, data []byte, conds ...Condition) (version int64, err error) {
+	path, c, err := checkWrite(path, data, conds)
+	if err != nil {
+		return 0, err
+	}
+	data = bytes.Clone(data)
+	err = n.write(ctx, path, c, func(ctx context.Context, tree driver.Nodes, cond driver.Condition) (err error) {
+		version, err = tree.Set(ctx, path, data, cond)
+		return err
+	})
+	return version, failed("set", path, err)
+}
+
+func (n nodes) Delete(ctx context.Context, path string, conds ...Condition) error {
+	path, c, err := checkWrite(path, nil, conds)
+	if err != nil {
+		return err
+	}
+	return failed("delete", path, n.delete(ctx, path, c))
+}
+
+func (n nodes) delete(ctx context.Context, path string, c conditions) error {
+	return n.write(ctx, path, c, func(ctx context.Context, tree driver.Nodes, cond driver.Condition) error {
+		return tree.Delete(ctx, path, cond)
+	})
+}
+
+func (n nodes) DeleteTree(ctx context.Context, path string, conds ...Condition) error {
+	path, c, err := checkWrite(path, nil, conds)
+	if err != nil {
+		return err
+	}
+	return failed("delete", path, n.deleteTree(ctx, path, c))
+}
+
+func (n nodes) deleteTree(ctx context.Context, path string, c conditions) error {
+	below := conditions{version: driver.AnyVersion, holds: c.holds}
+	// Children that Children does not show, such as ZooKeeper's lock entries, stay.
+	for idle := 0; ; {
+		err := n.delete(ctx, path, c)
+		if !errors.Is(err, ErrNotEmpty) || idle == 3 {
+			return err
+		}
+		children, err := core.Read(ctx, n.s, path, nodeQuery[[]string](driver.Nodes.Children).at(path))
+		if err != nil {
+			return err
+		}
+		idle++
+		for _, child := range children {
+			if err := n.deleteTree(ctx, path+"/"+child, below); err == nil {
+				idle = 0
+			} else if !errors.Is(err, ErrNoNode) {
+				return err
+			}
+		}
+	}
+}
