@@ -1,0 +1,198 @@
+// Package conformance checks that a backend keeps coord's guarantees, also while
+// its network and its servers fail.
+//
+// A backend's test calls [Run] with a [Harness]. Each case has a namespace of its
+// own, and each of its sessions reaches the servers through proxies of its own
+// (see package faultproxy). A failure names the rule that broke, and shows the
+// case's timeline.
+//
+// A driver call that hangs or panics fails its case. A panic on a goroutine that
+// the driver started itself ends the test binary, as it would any program.
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/coord/coord/driver"
+)
+
+// A Harness describes a backend under test. Only Driver is required.
+type Harness struct {
+	Driver driver.Driver
+
+	// Addrs are the servers' TCP addresses, as host:port. The driver is given
+	// the addresses of proxies to them as its hosts. Without any, the suite stages
+	// network faults around the driver's calls instead.
+	Addrs []string
+
+	// Config is what the driver connects with. The suite sets the logger, and puts
+	// its namespaces under the one given. SessionTimeout is for the sessions whose
+	// expiry a case waits for, and is two seconds by default. Other sessions ask
+	// for up to ten times that, and no wait lasts over twenty times that.
+	Config driver.Config
+
+	// The functions below are capabilities. A case that needs one which is nil is
+	// skipped, and reported.
+
+	// ExpireLease makes the server end a lease now, without its client's help.
+	// The lease is one that Driver returned, and owns the entry.
+	ExpireLease func(ctx context.Context, lease driver.Lease, owned Entry) error
+	// DeleteEntry removes an entry as an operator would, and leaves its lease.
+	DeleteEntry func(ctx context.Context, entry Entry) error
+	// Restart kills a server, starts it with its data, and waits until it serves.
+	Restart func(ctx context.Context) error
+	// LoseQuorum stops enough servers that no write succeeds. RegainQuorum starts
+	// them with their data, and waits until they serve. Give both or neither.
+	LoseQuorum, RegainQuorum func(ctx context.Context) error
+}
+
+// An Entry names a place in a line.
+type Entry struct {
+	Namespace string
+	Path      string // relative to Namespace
+	Token     uint64
+}
+
+// A Section is a group of cases, and the name of their subtest.
+type Section string
+
+// The sections. Later releases may add sections and cases.
+const (
+	// Contract calls the driver itself, for what the public API cannot show.
+	Contract Section = "Contract"
+	// Locks checks Mutex.
+	Locks Section = "Locks"
+	// Elections checks Election, LeaderLatch and LeaderSelector.
+	Elections Section = "Elections"
+	// Nodes checks data nodes, if the driver has them.
+	Nodes Section = "Nodes"
+	// Recipes checks the packages under recipes.
+	Recipes Section = "Recipes"
+	// Outages stops and restarts servers, one case at a time, after the other
+	// sections. No other test may be using those servers.
+	Outages Section = "Outages"
+)
+
+var allSections = []Section{Contract, Locks, Elections, Nodes, Recipes, Outages}
+
+// A testCase checks one rule.
+type testCase struct {
+	name  string
+	rule  string // completes "broken rule: "
+	needs capability
+	run   func(*env)
+}
+
+var cases = map[Section][]testCase{}
+
+// register adds cases to a section. Each file's init calls it.
+func register(section Section, more ...testCase) { cases[section] = append(cases[section], more...) }
+
+// casesAtOnce bounds the load of one Run. Cases mostly wait, so it is not tied to
+// the number of cores, as go test's -parallel is.
+const casesAtOnce = 16
+
+// Run runs the given sections, or all of them, as subtests of t. It returns when
+// they have finished.
+func Run(t *testing.T, h Harness, sections ...Section) {
+	t.Helper()
+	if len(sections) == 0 {
+		sections = allSections
+	}
+	if err := h.check(sections); err != nil {
+		t.Fatal("conformance: ", err)
+	}
+	has, err := h.probe()
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	r := &runner{h: h, has: has, slots: make(chan struct{}, casesAtOnce)}
+	var running sync.WaitGroup
+	for _, section := range allSections {
+		if !slices.Contains(sections, section) {
+			continue
+		}
+		if section == Outages {
+			running.Wait()
+			r.slots = make(chan struct{}, 1)
+		}
+		running.Go(func() { t.Run(string(section), func(t *testing.T) { r.run(t, cases[section]) }) })
+	}
+	running.Wait()
+	if len(r.skipped) > 0 {
+		slices.Sort(r.skipped)
+		t.Logf("skipped %d cases:\n%s", len(r.skipped), strings.Join(r.skipped, "\n"))
+	}
+}
+
+// A runner is one call of Run.
+type runner struct {
+	h     Harness
+	has   capability
+	slots chan struct{}
+
+	mu      sync.Mutex
+	skipped []string
+}
+
+func (r *runner) run(t *testing.T, cases []testCase) {
+	var running sync.WaitGroup
+	for _, c := range cases {
+		r.slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-r.slots }()
+			t.Run(c.name, func(t *testing.T) { r.runOne(t, c) })
+		})
+	}
+	running.Wait()
+}
+
+func (r *runner) runOne(t *testing.T, c testCase) {
+	if missing := c.needs &^ r.has; missing != 0 {
+		r.mu.Lock()
+		r.skipped = append(r.skipped, fmt.Sprintf("%s needs %v", t.Name(), missing))
+		r.mu.Unlock()
+		t.Skipf("needs %v", missing)
+	}
+	if err := c.check(r.h); err != nil {
+		t.Error(err)
+	}
+}
+
+func (h Harness) check(sections []Section) error {
+	for _, section := range sections {
+		if !slices.Contains(allSections, section) {
+			return fmt.Errorf("unknown section %q (there are %v)", section, allSections)
+		}
+	}
+	for _, addr := range h.Addrs {
+		if _, _, err := net.SplitHostPort(addr); err != nil {
+			return fmt.Errorf("Harness.Addrs: %w", err)
+		}
+	}
+	switch {
+	case h.Driver == nil:
+		return errors.New("Harness.Driver is nil")
+	case len(h.Addrs) > 0 && len(h.Config.Hosts) > 0:
+		return errors.New("Harness.Addrs and Harness.Config.Hosts are both set; the suite makes the hosts from Addrs")
+	case h.LoseQuorum != nil && h.RegainQuorum == nil:
+		return errors.New("Harness.LoseQuorum is set, but RegainQuorum is nil")
+	case h.LoseQuorum == nil && h.RegainQuorum != nil:
+		return errors.New("Harness.RegainQuorum is set, but LoseQuorum is nil")
+	case h.timeout() < 100*time.Millisecond:
+		return fmt.Errorf("Harness.Config.SessionTimeout is %v, the least is 100ms", h.timeout())
+	}
+	return nil
+}
+
+func (h Harness) timeout() time.Duration { return cmp.Or(h.Config.SessionTimeout, 2*time.Second) }

@@ -1,0 +1,187 @@
+package conformance
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coord/coord/driver"
+)
+
+var errPanicked = fmt.Errorf("%w: the driver panicked", driver.ErrRefused)
+
+// A tap stands between one session and the driver under test. It catches the
+// driver's panics, knows which of its calls hang, and lets a case strike at the
+// very moment of a call.
+type tap struct {
+	e     *env
+	owner string
+	link  *link
+
+	mu     sync.Mutex
+	newest driver.Lease
+	hooks  map[string]*hook
+}
+
+// A hook runs before each call of a driver method, on the caller's goroutine. If
+// it returns an error, the call is not made and fails with that.
+type hook func(ctx context.Context) error
+
+func newTap(e *env, owner string, l *link) *tap {
+	return &tap{e: e, owner: owner, link: l, hooks: map[string]*hook{}}
+}
+
+// intercept sets the hook of a method such as "Join", until it is removed.
+func (t *tap) intercept(method string, h hook) (remove func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.hooks[method] = &h
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.hooks[method] == &h {
+			delete(t.hooks, method)
+		}
+	}
+}
+
+// before strikes a fault just before the next call of a method, and then closes
+// the channel.
+func (t *tap) before(method string, strike func()) (struck <-chan struct{}) {
+	done := make(chan struct{})
+	once := sync.OnceFunc(func() {
+		strike()
+		close(done)
+	})
+	t.intercept(method, func(context.Context) error {
+		once()
+		return nil
+	})
+	return done
+}
+
+// newestLease returns it as the driver made it.
+func (t *tap) newestLease() driver.Lease {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.newest
+}
+
+// A pendingCall is a driver call that has not returned.
+type pendingCall struct {
+	name  string
+	ctx   context.Context
+	since time.Time
+}
+
+// overdueCalls describes the calls that should have returned. The caller holds e.mu.
+func (e *env) overdueCalls() string {
+	overdue := map[string]bool{}
+	for c := range e.calls {
+		if (c.ctx.Done() == nil || c.ctx.Err() != nil) && time.Since(c.since) > e.patience/2 {
+			overdue["\nthe driver hangs in "+c.name] = true
+		}
+	}
+	return strings.Join(slices.Sorted(maps.Keys(overdue)), "")
+}
+
+// guard runs driver code.
+func guard[T any](ctx context.Context, t *tap, method string, f func(context.Context) (T, error)) (result T, err error) {
+	e := t.e
+	pending := &pendingCall{fmt.Sprintf("%s, called by %s", method, t.owner), ctx, time.Now()}
+	e.mu.Lock()
+	e.calls[pending] = struct{}{}
+	e.mu.Unlock()
+	defer func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		delete(e.calls, pending)
+	}()
+	defer e.catch("the driver's " + method)
+	err = errPanicked
+	return f(ctx)
+}
+
+// send runs a driver call that goes to a server.
+func send[T any](ctx context.Context, t *tap, method string, f func(context.Context) (T, error)) (result T, err error) {
+	defer func() {
+		if err != nil && !errors.Is(err, context.Canceled) && (method != "AwaitLeave" || ctx.Err() == nil) {
+			t.e.logf("%s: driver's %s: %v", t.owner, method, err)
+		}
+	}()
+	t.mu.Lock()
+	h := t.hooks[method]
+	t.mu.Unlock()
+	if h != nil {
+		if err := (*h)(ctx); err != nil {
+			return result, err
+		}
+	}
+	if t.link.pretend == nil {
+		return guard(ctx, t, method, f)
+	}
+	err = t.link.pretend.carry(ctx, func() (err error) {
+		result, err = guard(ctx, t, method, f)
+		return err
+	}, func() { _, _ = guard(t.e.within(t.e.timeout/10), t, method, f) })
+	if err != nil {
+		return *new(T), err
+	}
+	return result, nil
+}
+
+// sendOnly is send for a call that has no result.
+func sendOnly(ctx context.Context, t *tap, method string, f func(context.Context) error) error {
+	_, err := send(ctx, t, method, func(ctx context.Context) (struct{}, error) { return struct{}{}, f(ctx) })
+	return err
+}
+
+// Connect adds the harness's settings to the session's.
+func (t *tap) Connect(session driver.Config) (driver.Conn, error) {
+	cfg := t.e.h.Config
+	cfg.Hosts, cfg.Params = slices.Clone(t.link.hosts), maps.Clone(cfg.Params)
+	cfg.Namespace, cfg.SessionTimeout, cfg.Logger = session.Namespace, session.SessionTimeout, session.Logger
+	conn, err := guard(context.Background(), t, "Connect", func(context.Context) (driver.Conn, error) { return t.e.h.Driver.Connect(cfg) })
+	if err != nil {
+		return nil, err
+	}
+	return tappedConn{t, conn}, nil
+}
+
+type tappedConn struct {
+	t    *tap
+	conn driver.Conn
+}
+
+func (c tappedConn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
+	t := c.t
+	if t.link.pretend != nil {
+		notify = t.link.pretend.relay(notify)
+	}
+	lease, err := send(ctx, t, "OpenLease", func(ctx context.Context) (driver.Lease, error) { return c.conn.OpenLease(ctx, notify) })
+	if err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.newest = lease
+	return tapLease(t, lease), nil
+}
+
+func (c tappedConn) Close() error {
+	_, err := guard(context.Background(), c.t, "Conn.Close", func(context.Context) (struct{}, error) { return struct{}{}, c.conn.Close() })
+	return err
+}
+
+// newID returns a random UUID.
+func newID() string {
+	var b [16]byte
+	rand.Read(b[:])
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}

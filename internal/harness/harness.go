@@ -1,0 +1,91 @@
+// Package harness describes this module's backends to the conformance suite.
+package harness
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/coord/coord"
+	_ "github.com/coord/coord/backends/all" // Drivers are found by scheme.
+	"github.com/coord/coord/backends/memory"
+	"github.com/coord/coord/conformance"
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/testserver"
+)
+
+// Memory returns the harness of a new, empty store. It has no servers to stop.
+func Memory() conformance.Harness {
+	url := memory.NewURL()
+	scheme, name, _ := strings.Cut(url, "://")
+	d, _ := driver.Lookup(scheme)
+	return conformance.Harness{
+		Driver: d,
+		Config: driver.Config{Hosts: []string{name}},
+		// The store does not tell a session of this, just as a server would not.
+		ExpireLease: func(ctx context.Context, lease driver.Lease, _ conformance.Entry) error { return lease.Close(ctx) },
+		DeleteEntry: func(ctx context.Context, e conformance.Entry) error {
+			operator, err := coord.Open(ctx, url+e.Namespace)
+			if err != nil {
+				return err
+			}
+			defer operator.Close()
+			if !memory.DeleteEntry(operator, e.Path, e.Token) {
+				return fmt.Errorf("%s has no entry with the token %d", e.Path, e.Token)
+			}
+			return nil
+		},
+	}
+}
+
+// Server returns the harness of a server or cluster, with every capability and,
+// if it is secure, the administrator's credentials. Each of params is a backend's
+// own URL parameter, as name=value.
+//
+// The section Outages stops the server, so do not run it on a shared one.
+func Server(s *testserver.Server, params ...string) conformance.Harness {
+	d, _ := driver.Lookup(s.Kind().Scheme())
+	return conformance.Harness{
+		Driver: d,
+		Addrs:  s.Addrs(),
+		Config: config(s, params),
+		ExpireLease: func(ctx context.Context, _ driver.Lease, e conformance.Entry) error {
+			return s.ExpireSession(ctx, e.Namespace, e.Path, e.Token)
+		},
+		DeleteEntry: func(ctx context.Context, e conformance.Entry) error {
+			return s.DeleteEntry(ctx, e.Namespace, e.Path, e.Token)
+		},
+		Restart: func(context.Context) error {
+			leader, err := s.Leader()
+			if err != nil {
+				return err
+			}
+			return leader.Restart()
+		},
+		LoseQuorum: func(context.Context) error {
+			members := s.Members()
+			for _, m := range members[:len(members)/2+1] {
+				if err := m.Kill(); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+		RegainQuorum: func(context.Context) error { return s.StartAll() },
+	}
+}
+
+func config(s *testserver.Server, params []string) driver.Config {
+	credentials := s.Credentials()
+	cfg := driver.Config{TLS: credentials.TLSConfig(), Params: map[string]string{}}
+	if s.Kind() != testserver.Consul {
+		cfg.User, cfg.Password = credentials.User, credentials.Password
+	} else if credentials.Token != "" {
+		cfg.Params["token"] = credentials.Token
+	}
+	for _, param := range params {
+		name, value, _ := strings.Cut(param, "=")
+		cfg.Params[name] = value
+	}
+	return cfg
+}
