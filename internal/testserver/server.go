@@ -36,7 +36,7 @@ type Options struct {
 	// address. ZooKeeper's like limit is always off.
 	RaiseLimits bool
 	// Secure demands TLS with a client certificate and turns authentication
-	// on: ZooKeeper's root is closed to all but a digest user, etcd issues
+	// on: ZooKeeper's root is closed to all but the superuser, etcd issues
 	// tokens that last [EtcdTokenTTL], and Consul's ACLs deny by default.
 	// See [Server.Credentials].
 	Secure bool

@@ -61,6 +61,9 @@ func (z zooKeeper) command(m *Member) (*exec.Cmd, error) {
 	if !options.Fsync {
 		args = append(args, "-XX:TieredStopAtLevel=1", "-Dzookeeper.forceSync=no", "-Dzookeeper.preAllocSize=1024")
 	}
+	if options.Secure {
+		args = append(args, "-Dzookeeper.DigestAuthenticationProvider.superDigest="+m.server.zooKeeperAdmin()[0].ID)
+	}
 	main := []string{"-cp", z.classpath, "org.apache.zookeeper.server.quorum.QuorumPeerMain", configFile}
 	return exec.Command(z.java, slices.Concat(args, options.Args, main)...), err
 }
@@ -141,9 +144,13 @@ func (s *Server) dial(ctx context.Context, addr string) (conn net.Conn, err erro
 
 func (zooKeeper) secure(ctx context.Context, s *Server) error {
 	return s.withZooKeeper(ctx, func(conn *zk.Conn) error {
-		_, err := conn.SetACL("/", zk.DigestACL(zk.PermAll, s.credentials.User, s.credentials.Password), -1)
+		_, err := conn.SetACL("/", s.zooKeeperAdmin(), -1)
 		return err
 	})
+}
+
+func (s *Server) zooKeeperAdmin() []zk.ACL {
+	return zk.DigestACL(zk.PermAll, s.credentials.User, s.credentials.Password)
 }
 
 // ZooKeeperClient returns a stock client that has a session and, on a secure
