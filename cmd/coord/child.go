@@ -1,0 +1,78 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/coord/coord"
+)
+
+const tokenVariable = "COORD_FENCING_TOKEN"
+
+// checkRunnable spares a wait for the lock that could only end in failure.
+func checkRunnable(name string) error {
+	if _, err := exec.LookPath(name); err != nil {
+		return cannotRun(name, errors.Unwrap(err))
+	}
+	return nil
+}
+
+func cannotRun(name string, err error) error {
+	code := exitCannotRun
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		code = exitNotFound
+	}
+	return codedError{fmt.Errorf("cannot run %q: %w", name, err), code}
+}
+
+// supervise runs the child under a hold, and releases that once the child's whole
+// group has ended. It also reports whether a signal asked for that end.
+func (c *contender) supervise(hold coord.Hold) (toldToEnd bool, err error) {
+	defer func() {
+		if lost := hold.Release(); lost != nil {
+			err = fmt.Errorf("%s: %w", c.path, lost)
+		}
+	}()
+	if err := hold.Err(); err != nil {
+		return false, err
+	}
+
+	cmd := exec.Command(c.argv[0], c.argv[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%d", tokenVariable, hold.Token()))
+	c.catch(childSignals)
+	g, err := startGroup(cmd)
+	if err != nil {
+		return false, err
+	}
+	ended := make(chan error)
+	go func() { ended <- g.wait() }()
+
+	// Nothing here may block, as a write to a full pipe would, before the kill.
+	lost := hold.Context().Done()
+	var kill <-chan time.Time
+	for {
+		select {
+		case err := <-ended:
+			return toldToEnd, err
+		case sig := <-c.signals:
+			// SIGHUP is left out because servers take it to mean "reload".
+			toldToEnd = toldToEnd || sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGTERM
+			g.forward(sig.(syscall.Signal))
+		case <-lost:
+			lost = nil
+			g.forward(syscall.SIGTERM)
+			// The last quarter is for the kill to take effect in.
+			kill = time.After(time.Until(hold.Deadline()) * 3 / 4)
+		case <-kill:
+			if err := g.kill(); err != nil {
+				warn(fmt.Errorf("%s is lost, and %q could not be killed: %w", c.path, c.argv[0], err))
+			}
+		}
+	}
+}

@@ -1,0 +1,150 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// pollInterval paces the checks for what the system sends no news of.
+const pollInterval = 20 * time.Millisecond
+
+// childSignals mean nothing to coord, and are passed on.
+var childSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH}
+
+// A group is the child's process group.
+type group struct {
+	id       int
+	guard    *guard
+	terminal terminal
+	news     chan os.Signal
+}
+
+func startGroup(cmd *exec.Cmd) (*group, error) {
+	guard, err := startGuard()
+	if err != nil {
+		return nil, fmt.Errorf("start the guard process: %w", err)
+	}
+	g := &group{guard: guard, terminal: openTerminal(), news: make(chan os.Signal, 1)}
+	// A suspended coord would renew nothing while the child ran on, so the signals
+	// that suspend are caught. Unlike ignoring them, that is not inherited.
+	signal.Notify(g.news, syscall.SIGCHLD, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if g.terminal.unshared() {
+		cmd.SysProcAttr.Foreground, cmd.SysProcAttr.Ctty = true, int(g.terminal.Fd())
+	}
+	bindToParent(cmd.SysProcAttr)
+	err = cmd.Start()
+	signal.Ignore(syscall.SIGTTOU) // Lets coord take the terminal back.
+	if err != nil {
+		if cmd.SysProcAttr.Foreground {
+			g.terminal.give(syscall.Getpgrp())
+		}
+		g.close()
+		return nil, cannotRun(cmd.Args[0], err)
+	}
+	g.id = cmd.Process.Pid
+	guard.watch(g.id)
+	_ = cmd.Process.Release() // wait reaps it.
+	return g, nil
+}
+
+func (g *group) close() {
+	signal.Stop(g.news)
+	g.terminal.pass(g.id, syscall.Getpgrp())
+	_ = g.terminal.Close()
+	g.guard.dismiss()
+}
+
+// wait returns how the child ended, once nothing is left of its group.
+func (g *group) wait() (result error) {
+	defer g.close()
+	var ended, wantsTerminal bool
+	for {
+		// Orphans may be children of this process too, and need reaping.
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
+		switch {
+		case pid > 0 && status.Stopped():
+			switch status.StopSignal() {
+			case syscall.SIGTTIN, syscall.SIGTTOU:
+				wantsTerminal = true
+			case syscall.SIGTSTP: // Ctrl-Z would leave the lock held and the terminal dead.
+				_ = g.signal(syscall.SIGCONT)
+			default:
+			}
+		case pid == g.id:
+			ended, result = true, resultOf(status)
+		}
+		if pid > 0 || errors.Is(err, syscall.EINTR) {
+			continue
+		}
+
+		if ended && errors.Is(syscall.Kill(-g.id, 0), syscall.ESRCH) {
+			return result
+		}
+		if wantsTerminal && g.terminal.pass(syscall.Getpgrp(), g.id) {
+			wantsTerminal = false
+			_ = g.signal(syscall.SIGCONT)
+		}
+		var poll <-chan time.Time
+		if ended || wantsTerminal {
+			poll = time.After(pollInterval)
+		}
+		select {
+		case <-g.news:
+		case <-poll:
+		}
+	}
+}
+
+func resultOf(status syscall.WaitStatus) error {
+	switch {
+	case status.Signaled():
+		return signalError(status.Signal())
+	case status.ExitStatus() != 0:
+		return statusError(status.ExitStatus())
+	}
+	return nil
+}
+
+// forward passes a signal on. SIGUSR1 and SIGUSR2 go to the child alone, as they
+// would kill any process that does not expect them.
+func (g *group) forward(sig syscall.Signal) {
+	if sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 {
+		if pgid, err := syscall.Getpgid(g.id); err == nil && pgid == g.id {
+			_ = syscall.Kill(g.id, sig)
+		}
+		return
+	}
+	_ = g.signal(sig)
+	if slices.Contains(endingSignals, os.Signal(sig)) {
+		_ = g.signal(syscall.SIGCONT) // A stopped process could not act on it.
+	}
+}
+
+func (g *group) kill() error { return g.signal(syscall.SIGKILL) }
+
+func (g *group) signal(sig syscall.Signal) error {
+	if err := syscall.Kill(-g.id, sig); !errors.Is(err, syscall.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+// dieOfInterrupt ends the process by SIGINT. A shell leaves a loop only then,
+// and not for the exit code 130. It returns if the signal is ignored.
+func dieOfInterrupt() {
+	signal.Reset(syscall.SIGINT)
+	if !signal.Ignored(syscall.SIGINT) && syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
+		time.Sleep(time.Second)
+	}
+}

@@ -1,0 +1,198 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coord/coord"
+)
+
+const childHelp = `COMMAND gets its arguments as they are, with no shell, and the fencing token in
+` + tokenVariable + `. Signals are passed on to it. It counts as running until its
+whole process group has ended.`
+
+// A contender is the command line of lock or elect.
+type contender struct {
+	*app
+	id         string
+	stopMargin duration
+	path       string
+	argv       []string
+}
+
+// define gives cmd the arguments and flags that lock and elect share.
+func (c *contender) define(cmd *cobra.Command, run func() error) *cobra.Command {
+	cmd.DisableFlagsInUseLine = true
+	cmd.Flags().StringVar(&c.id, "id", "", "the `TEXT` by which others see this process (default host:pid)")
+	cmd.Flags().Var(&c.stopMargin, "stop-margin", "COMMAND's time to stop in, when the session cannot be renewed\n"+
+		"(default a tenth of the session timeout; a third at most)")
+	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		dash := cmd.ArgsLenAtDash()
+		switch {
+		case dash < 0 && len(args) > 1, dash > 1:
+			return errors.New(`"--" must come between PATH and COMMAND`)
+		case dash == 0, len(args) == 0:
+			return errors.New("PATH is missing")
+		case len(args) == 1:
+			return errors.New("COMMAND is missing")
+		}
+		return pathAnd(0)(cmd, args[:1])
+	}
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		c.path, c.argv = args[0], args[1:]
+		if c.id == "" {
+			host, _ := os.Hostname() // The id only informs.
+			c.id = fmt.Sprintf("%s:%d", host, os.Getpid())
+		}
+		if err := checkRunnable(c.argv[0]); err != nil {
+			return err
+		}
+		return run()
+	}
+	return cmd
+}
+
+func (c *contender) open(ctx context.Context, opts ...coord.Option) (coord.Session, error) {
+	if c.stopMargin.given {
+		opts = append(opts, coord.WithStopMargin(c.stopMargin.value))
+	}
+	return c.app.open(ctx, opts...)
+}
+
+func (a *app) lockCommand() *cobra.Command {
+	c := &contender{app: a}
+	var noWait bool
+	var timeout duration
+	cmd := c.define(&cobra.Command{
+		Use:   "lock [flags] PATH -- COMMAND [ARG...]",
+		Short: "Run a command under a lock",
+		Long: `Wait for the lock at PATH, run COMMAND, release the lock, and exit with COMMAND's
+code. If the lock is lost, COMMAND gets SIGTERM, and SIGKILL before the server
+could hand the lock on.
+
+` + childHelp + `
+
+The exit code is 75 if the lock was busy, 76 if it was lost, and 69 if no server
+could be reached. See "coord help exit-codes".`,
+		Example: `  coord lock /nightly -- ./bill --all
+  coord lock --no-wait /nightly -- sh -c 'echo $COORD_FENCING_TOKEN'`,
+	}, func() error {
+		if noWait || timeout.given && timeout.value == 0 {
+			return c.lock(coord.Mutex.TryLock, timeout.value)
+		}
+		return c.lock(coord.Mutex.Lock, timeout.value)
+	})
+	cmd.Flags().BoolVarP(&noWait, "no-wait", "n", false, "give up at once if anyone is ahead")
+	cmd.Flags().VarP(&timeout, "timeout", "w", "give up after this long, such as 30s, connecting included")
+	return cmd
+}
+
+// lock runs the child under the lock. A timeout of zero is none.
+func (c *contender) lock(take func(coord.Mutex, context.Context) (coord.Hold, error), timeout time.Duration) error {
+	var session coord.Session
+	var hold coord.Hold
+	err := c.interruptibly(func(ctx context.Context) (err error) {
+		if timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, timeout)
+			defer cancel()
+		}
+		if session, err = c.open(ctx); err == nil {
+			defer c.showWait(ctx, session)()
+			hold, err = take(session.Mutex(c.path, coord.WithID(c.id)), ctx)
+		}
+		switch {
+		case err == nil || !errors.Is(ctx.Err(), context.DeadlineExceeded):
+			return err
+		case session == nil || !healthy(session.State()):
+			return codedError{fmt.Errorf("no server answered in %v: %w", timeout, err), exitUnreachable}
+		}
+		return fmt.Errorf("lock %s: still %w after %v", c.path, coord.ErrLocked, timeout)
+	})
+	if session != nil {
+		defer closeSession(session)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = c.supervise(hold)
+	return err
+}
+
+func healthy(state coord.State) bool { return state == coord.Connected || state == coord.Reconnected }
+
+func (a *app) electCommand() *cobra.Command {
+	c := &contender{app: a}
+	return c.define(&cobra.Command{
+		Use:   "elect [flags] PATH -- COMMAND [ARG...]",
+		Short: "Run a command while this process leads",
+		Long: `Stand in the election at PATH, and run COMMAND while leading. If the lead is lost,
+stop COMMAND as lock does, stand again, and run it again when next elected. When
+COMMAND ends by itself, resign and exit with its code.
+
+` + childHelp,
+		Example: `  coord elect --id "$HOSTNAME" /scheduler -- ./scheduler`,
+	}, c.elect)
+}
+
+func (c *contender) elect() error {
+	var session coord.Session
+	err := c.interruptibly(func(ctx context.Context) (err error) {
+		session, err = c.open(ctx, coord.WithRetryPolicy(coord.RetryForever(time.Second)))
+		return err
+	})
+	if session != nil {
+		defer closeSession(session)
+	}
+	for err == nil {
+		var term coord.Hold
+		err = c.interruptibly(func(ctx context.Context) (err error) {
+			defer c.showWait(ctx, session)()
+			term, err = session.Election(c.path).Campaign(ctx, c.id)
+			return err
+		})
+		if err != nil {
+			break
+		}
+		toldToEnd, err := c.supervise(term)
+		if toldToEnd || !errors.Is(err, coord.ErrLost) {
+			return err
+		}
+		warn(fmt.Errorf("%w; standing again", err))
+	}
+	return err
+}
+
+// A duration is a flag's value: a Go duration, or a number of seconds as flock takes.
+type duration struct {
+	value time.Duration
+	given bool
+}
+
+func (d *duration) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	value, err := time.ParseDuration(text)
+	if err != nil || value < 0 {
+		return errors.New("want a duration such as 500ms, 30s or 5m")
+	}
+	*d = duration{value, true}
+	return nil
+}
+
+func (d *duration) String() string {
+	if !d.given {
+		return ""
+	}
+	return d.value.String()
+}
+
+func (*duration) Type() string { return "DURATION" }

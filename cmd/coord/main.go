@@ -1,0 +1,134 @@
+// Coord runs commands under distributed locks and elections, shows who holds
+// what, and reads and writes nodes, on ZooKeeper, etcd and Consul.
+//
+// Run "coord help" for its manual.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coord/coord"
+	_ "github.com/coord/coord/backends/all"
+	"github.com/coord/coord/internal/names"
+)
+
+const urlVariable = "COORD_URL"
+
+func main() {
+	a := &app{signals: make(chan os.Signal, 8)}
+	cmd, err := a.command().ExecuteC()
+	if err != nil && !a.parsed {
+		err = usageError{err}
+	}
+	exit(cmd, err)
+}
+
+// app is what the subcommands share.
+type app struct {
+	url     string
+	signals chan os.Signal
+	parsed  bool // the command line has been accepted
+}
+
+func (a *app) command() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	cobra.MousetrapHelpText = ""
+	root := &cobra.Command{
+		Use:   "coord",
+		Short: "Locks and leader election on ZooKeeper, etcd and Consul",
+		Long: `Locks and leader election on ZooKeeper, etcd and Consul.
+
+The servers are named by --url or by ` + urlVariable + `:
+
+  zk://[user:password@]host[:port][,host[:port]...][/namespace][?name=value&...]
+  etcd://...
+  consul://...
+
+Run "coord help exit-codes" for the exit codes.`,
+		Example: `  export COORD_URL=etcd://host1,host2,host3/billing
+  coord lock /nightly -- ./bill --all
+  coord status /nightly`,
+		Version:           version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRun:  func(*cobra.Command, []string) { a.parsed = true },
+		CompletionOptions: cobra.CompletionOptions{DefaultShellCompDirective: new(cobra.ShellCompDirectiveNoFileComp)},
+	}
+	// The variable is not the flag's default, which help would show.
+	root.PersistentFlags().StringVar(&a.url, "url", "", "the servers' `URL` (default $"+urlVariable+")")
+	root.Flags().Bool("version", false, "print the version")
+	root.SetVersionTemplate("coord {{.Version}}\n")
+	root.AddCommand(
+		a.lockCommand(), a.electCommand(), a.statusCommand(),
+		a.getCommand(), a.setCommand(), a.lsCommand(), a.rmCommand(),
+		&cobra.Command{
+			Use:   "version",
+			Short: "Print the version",
+			Args:  cobra.NoArgs,
+			Run:   func(*cobra.Command, []string) { fmt.Println("coord", root.Version) },
+		},
+		&cobra.Command{Use: "exit-codes", Short: "What each exit code means", Long: exitCodesHelp},
+	)
+	root.AddCommand(internalCommands()...)
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// open connects to the servers. The caller must call closeSession.
+func (a *app) open(ctx context.Context, opts ...coord.Option) (coord.Session, error) {
+	url := a.url
+	if url == "" {
+		url = os.Getenv(urlVariable)
+	}
+	if strings.TrimSpace(url) == "" {
+		return nil, usagef("no server is named: give --url or set %s", urlVariable)
+	}
+	return coord.Open(ctx, url, opts...)
+}
+
+func closeSession(s coord.Session) {
+	if err := s.Close(); err != nil {
+		warn(err)
+	}
+}
+
+// withSession runs f on a session of its own, until a signal interrupts it.
+func (a *app) withSession(f func(context.Context, coord.Session) error, opts ...coord.Option) error {
+	return a.interruptibly(func(ctx context.Context) error {
+		session, err := a.open(ctx, opts...)
+		if err != nil {
+			return err
+		}
+		defer closeSession(session)
+		return f(ctx, session)
+	})
+}
+
+// pathAnd accepts a path and up to more further arguments.
+func pathAnd(more int) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0:
+			return errors.New("PATH is missing")
+		case len(args) > 1+more:
+			return fmt.Errorf("too many arguments: got %d, want at most %d", len(args), 1+more)
+		case !strings.HasPrefix(args[0], "/") && strings.Contains(args[0], "://"):
+			return errors.New("PATH is a URL; name the servers with --url or " + urlVariable)
+		}
+		_, err := names.Clean(args[0])
+		return err
+	}
+}
