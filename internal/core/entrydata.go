@@ -46,6 +46,9 @@ func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte) 
 // AwaitData blocks until one of held's entries has the given data. It fails if
 // ctx or the hold ends first.
 func AwaitData(ctx context.Context, held Held, want []byte) error {
+	if standsForNode(held) {
+		return errNotALock
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	holds := held.parts()

@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
@@ -9,6 +10,9 @@ import (
 
 // ownHolds returns the holds that make up a fence.
 func (s *Session) ownHolds(fence []Held) ([]*Hold, error) {
+	if slices.ContainsFunc(fence, standsForNode) {
+		return nil, errNotALock
+	}
 	holds := partsOf(fence)
 	for _, h := range holds {
 		if h.ticket.session() != s {

@@ -37,6 +37,7 @@ type lease struct {
 	lapse    *time.Timer
 	breaks   int // counts signs of a broken connection
 	lines    map[string]*line
+	nodes    map[string]*NodeHold
 }
 
 // openLease makes one attempt at a lease whose deadline a quorum has confirmed.
@@ -51,6 +52,7 @@ func (s *Session) openLease(ctx context.Context) (*lease, error) {
 		calls:    make(chan struct{}, maxCalls),
 		renewNow: make(chan struct{}, 1),
 		lines:    map[string]*line{},
+		nodes:    map[string]*NodeHold{},
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.onServer, l.retired = context.WithCancel(context.Background())
@@ -226,6 +228,9 @@ func (l *lease) end(cause error) {
 		for t := range ln.tickets {
 			t.end(cause)
 		}
+	}
+	for _, h := range l.nodes {
+		h.cancel(cause)
 	}
 	if !errors.Is(cause, errLapsed) {
 		l.deadline = time.Now()

@@ -246,12 +246,13 @@ func (t *ticket) finish() {
 }
 
 // awaitLeft waits a bounded time for the entry to be removed.
-func (t *ticket) awaitLeft(ctx context.Context) {
-	l := t.line.lease
+func (t *ticket) awaitLeft(ctx context.Context) { t.line.lease.awaitCleanUp(ctx, t.left) }
+
+func (l *lease) awaitCleanUp(ctx context.Context, done <-chan struct{}) {
 	limit := time.NewTimer(min(l.patience(max(l.timeout/3, time.Second)), maxLeaveWait))
 	defer limit.Stop()
 	select {
-	case <-t.left:
+	case <-done:
 	case <-limit.C:
 	case <-l.ctx.Done():
 	case <-ctx.Done():

@@ -1,0 +1,75 @@
+package recipe
+
+import (
+	"context"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/core"
+)
+
+// A Step takes one hold, as a Mutex's Lock does.
+type Step func(context.Context) (coord.Hold, error)
+
+// TakeAll runs the steps in order, and returns all their holds or none. If a
+// hold is lost before the last is taken, it starts again as the retry policy allows.
+func (s Site) TakeAll(ctx context.Context, steps []Step) (holds []coord.Hold, err error) {
+	err = s.Repeat(ctx, coord.ErrLost, func() error {
+		if holds, err = takeAll(ctx, steps); err != nil {
+			s.Drop(ctx, holds...)
+			holds = nil
+		}
+		return err
+	})
+	return holds, err
+}
+
+func takeAll(ctx context.Context, steps []Step) (holds []coord.Hold, err error) {
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for _, step := range steps {
+		var hold coord.Hold
+		if hold, err = step(waiting); err != nil {
+			break
+		}
+		holds = append(holds, hold)
+		defer context.AfterFunc(hold.Context(), cancel)()
+	}
+	for _, hold := range holds {
+		if lost := hold.Err(); lost != nil {
+			return holds, lost
+		}
+	}
+	return holds, err
+}
+
+// Drop releases holds that the caller will never see. It waits no longer than ctx.
+func (s Site) Drop(ctx context.Context, holds ...coord.Hold) {
+	select {
+	case <-core.ReleaseInBackground(s.Core(), holds...):
+	case <-ctx.Done():
+	}
+}
+
+// Combine makes one hold of several locks' holds.
+func Combine(holds []coord.Hold) coord.Hold {
+	held := make([]core.Held, len(holds))
+	for i, hold := range holds {
+		held[i] = hold
+	}
+	return core.Combine(held...)
+}
+
+// Under runs fn with a context that also ends with the hold. If fn fails once
+// the hold has ended, the error says why the hold did.
+func Under(ctx context.Context, hold coord.Hold, fn func(context.Context) error) error {
+	if err := hold.Err(); err != nil {
+		return err
+	}
+	both, cancel := core.Both(ctx, hold.Context())
+	defer cancel()
+	err := fn(both)
+	if err != nil && hold.Err() != nil {
+		return hold.Err()
+	}
+	return err
+}

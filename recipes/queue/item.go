@@ -1,0 +1,102 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/recipes/internal/recipe"
+)
+
+// ErrMalformed reports a node in the queue that cannot be decoded. The node is
+// kept. Each queue value reports it once, with its path, and then passes over it.
+var ErrMalformed = errors.New("queue: malformed item")
+
+// An Item is a delivery. Handle it under the hold's context, and then call Ack.
+// Release without Ack puts it back, to be delivered again at once. A later
+// delivery of the same item has a higher token.
+type Item struct {
+	coord.Hold
+	Data []byte
+
+	site    recipe.Site
+	version int64
+	rest    [][]byte // the node's other items
+	acked   atomic.Bool
+}
+
+// Ack removes the item from the queue and releases the hold. After an error the
+// item may be delivered again; the error is [coord.ErrLost] if the hold was lost.
+// Ack is safe to repeat.
+func (it *Item) Ack(ctx context.Context) error {
+	if it.acked.Load() {
+		return nil
+	}
+	if err := recipe.Under(ctx, it.Hold, it.remove); err != nil {
+		return it.site.Failed("acknowledge", err)
+	}
+	it.acked.Store(true)
+	it.site.Drop(ctx, it.Hold)
+	return nil
+}
+
+// remove may repeat its write, since the version lets only one be applied.
+func (it *Item) remove(ctx context.Context) error {
+	nodes, unchanged := it.site.Nodes(), coord.IfVersion(it.version)
+	return it.site.Repeat(ctx, coord.ErrUnknownOutcome, func() (err error) {
+		if len(it.rest) == 0 {
+			err = nodes.Delete(ctx, it.site.Path, unchanged)
+		} else {
+			_, err = nodes.Set(ctx, it.site.Path, encode(it.rest...), unchanged)
+			err = recipe.Ignore(err, coord.ErrBadVersion)
+		}
+		return recipe.Ignore(err, coord.ErrNoNode)
+	})
+}
+
+// claim takes the item with that name. It returns ErrExists if another consumer
+// has it, and ErrNoNode if it has gone.
+func (q *queue) claim(ctx context.Context, name string) (*Item, error) {
+	it := &Item{site: q.items.Child(name)}
+	if err := errors.Join(it.site.Check(), q.locks.Child(name).Check()); err != nil {
+		return nil, fmt.Errorf("%w: %s", ErrMalformed, err.Error())
+	}
+	err := it.site.Repeat(ctx, coord.ErrLost, func() (err error) {
+		if it.Hold, err = q.locks.Child(name).Hold(ctx, nil); err != nil {
+			return err
+		}
+		if err = recipe.Under(ctx, it.Hold, it.read); err == nil {
+			err = it.Err()
+		}
+		if err != nil {
+			it.site.Drop(ctx, it.Hold)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return it, nil
+}
+
+func (it *Item) read(ctx context.Context) error {
+	node, err := it.site.Nodes().Get(ctx, it.site.Path)
+	if err != nil {
+		return err
+	}
+	items, err := decode(node.Data)
+	if err != nil {
+		return fmt.Errorf("%w %q: %w", ErrMalformed, it.site.Path, err)
+	}
+	it.version = node.Version
+	if len(items) == 0 { // Curator writes this for an empty batch.
+		if err := it.remove(ctx); err != nil {
+			return err
+		}
+		return coord.ErrNoNode
+	}
+	it.Data, it.rest = items[0], items[1:]
+	return nil
+}
