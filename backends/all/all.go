@@ -2,5 +2,6 @@
 package all
 
 import (
-	_ "github.com/coord/coord/backends/memory" // mem://
+	_ "github.com/coord/coord/backends/memory"    // mem://
+	_ "github.com/coord/coord/backends/zookeeper" // zk://, zookeeper://
 )

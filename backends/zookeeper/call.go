@@ -1,0 +1,168 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+)
+
+// A call is one request of the client. The client takes no context, so the call
+// has a goroutine, which ends with the reply or the connection.
+type call struct {
+	done chan struct{}
+	err  error
+}
+
+// start sends a request, with a tap if t is not nil. What op writes may be read
+// only once wait has returned nil.
+func (l *lease) start(ctx context.Context, t *tap, op func() error) *call {
+	c := newCall()
+	l.launch(ctx, t, op, c.finish)
+	return c
+}
+
+func newCall() *call { return &call{done: make(chan struct{})} }
+
+func (c *call) finish(err error) {
+	c.err = err
+	close(c.done)
+}
+
+// launch sends a request, and gives its result to then, also if it is never sent.
+func (l *lease) launch(ctx context.Context, t *tap, op func() error, then func(error)) {
+	finish := func(err error) {
+		if t != nil && t.written != nil {
+			t.written()
+		}
+		then(err)
+	}
+	if _, err := l.awaitLink(ctx); err != nil {
+		finish(err)
+		return
+	}
+	l.mu.Lock()
+	open := l.dialing.Err() == nil
+	if open {
+		l.calls.Go(func() {
+			untap := l.taps.add(t)
+			err := op()
+			untap()
+			finish(translate(err))
+		})
+	}
+	l.mu.Unlock()
+	if !open {
+		finish(driver.ErrLeaseGone)
+	}
+}
+
+func (c *call) wait(ctx context.Context) error {
+	if err := await(ctx, c.done); err != nil {
+		return err
+	}
+	return c.err
+}
+
+func await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	if isClosed(done) {
+		return nil
+	}
+	return ctx.Err()
+}
+
+func (l *lease) do(ctx context.Context, t *tap, op func() error) error {
+	return l.start(ctx, t, op).wait(ctx)
+}
+
+// newBarrier returns a tap, and a channel that is closed once the tap's request
+// has been written or has failed. A request sent after that is served after it.
+func newBarrier(op uint32, path string) (*tap, <-chan struct{}) {
+	written := make(chan struct{})
+	return &tap{request: request{op, path}, written: sync.OnceFunc(func() { close(written) })}, written
+}
+
+// fresh runs a read directly behind a sync, since a follower may lag.
+func (l *lease) fresh(ctx context.Context, read func() error) error {
+	barrier, written := newBarrier(opSync, "/")
+	synced := l.start(ctx, barrier, func() error {
+		_, err := l.client.Sync("/")
+		return err
+	})
+	if err := await(ctx, written); err != nil {
+		return driverr.NotApplied(err)
+	}
+	err := l.do(ctx, nil, read)
+	if syncErr := synced.wait(ctx); syncErr != nil {
+		err = syncErr
+	}
+	return driverr.NotApplied(err)
+}
+
+// fanOut launches one of many reads, once there is room for it.
+func (l *lease) fanOut(ctx context.Context, t *tap, read func() error, then func(error)) {
+	select {
+	case l.reads <- struct{}{}:
+		l.launch(ctx, t, read, func(err error) {
+			<-l.reads
+			then(err)
+		})
+	case <-ctx.Done():
+		then(ctx.Err())
+	}
+}
+
+var translations = []struct{ from, to error }{
+	{zk.ErrNoNode, driver.ErrNoNode},
+	{zk.ErrNodeExists, driver.ErrExists},
+	{zk.ErrNotEmpty, driver.ErrNotEmpty},
+	{zk.ErrBadVersion, driver.ErrBadVersion},
+	{zk.ErrNoChildrenForEphemerals, driver.ErrEphemeralParent},
+	{zk.ErrSessionExpired, driver.ErrLeaseGone},
+	{zk.ErrNoServer, errDisconnected},
+	{zk.ErrNoAuth, fmt.Errorf("%w: the password is wrong, or the node's ACL lacks a right", driver.ErrDenied)},
+	{zk.ErrAuthFailed, fmt.Errorf("%w: authentication failed", driver.ErrDenied)},
+	{zk.ErrInvalidACL, fmt.Errorf("%w: invalid ACL", driver.ErrRefused)},
+	{zk.ErrBadArguments, fmt.Errorf("%w: bad arguments", driver.ErrRefused)},
+	{zk.ErrInvalidPath, fmt.Errorf("%w: invalid path", driver.ErrRefused)},
+	{zk.ErrShortBuffer, fmt.Errorf("%w: the request is larger than 1 MiB", driver.ErrRefused)},
+}
+
+// translate leaves an error that it does not know as it is: an unknown outcome.
+func translate(err error) error {
+	if err == nil {
+		return nil
+	}
+	for _, t := range translations {
+		if errors.Is(err, t.from) {
+			return t.to
+		}
+	}
+	// The client has no names for these codes.
+	switch err.Error() {
+	case "unknown error: -6":
+		return fmt.Errorf("%w: the server lacks an operation; container nodes need ZooKeeper 3.5", driver.ErrRefused)
+	case "unknown error: -124":
+		return fmt.Errorf("%w: the server demands a kind of authentication that was not given", driver.ErrDenied)
+	case "unknown error: -125":
+		return fmt.Errorf("%w: a quota is exceeded", driver.ErrRefused)
+	}
+	return err
+}
+
+// swap replaces one error with another.
+func swap(err, from, to error) error {
+	if errors.Is(err, from) {
+		return to
+	}
+	return err
+}

@@ -1,0 +1,171 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+)
+
+// maxRequest is the largest frame that a server with default settings accepts.
+const maxRequest = 1<<20 + 3
+
+// A lease is one ZooKeeper session, with a client that never gets another.
+type lease struct {
+	*conn
+	client *zk.Conn
+	notify func(error)
+	taps   taps
+	reads  chan struct{} // caps the reads that one call fans out into
+
+	dialing     context.Context // ends when the client may not connect again
+	stopDialing context.CancelFunc
+	parked      func() // says that the client has seen that
+	dropClient  func()
+	calls       sync.WaitGroup
+
+	// Used by the client's goroutines alone.
+	failures int
+	current  *link
+
+	mu      sync.Mutex
+	hello   handshake // the first
+	link    *link     // nil while disconnected
+	trouble error
+	changed chan struct{}
+	expired bool
+	joins   map[string]<-chan struct{} // by entry ID, the barrier of its latest create
+}
+
+func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
+	l := &lease{conn: c, notify: notify, reads: make(chan struct{}, 128), changed: make(chan struct{}), joins: map[string]<-chan struct{}{}}
+	l.dialing, l.stopDialing = context.WithCancel(context.Background())
+	parked := make(chan struct{})
+	l.parked = sync.OnceFunc(func() { close(parked) })
+
+	client, events, err := zk.Connect(c.addrs, c.cfg.SessionTimeout,
+		zk.WithHostProvider(redialer{l}), zk.WithDialer(l.redial), zk.WithEventCallback(l.onEvent),
+		zk.WithLogger(quiet{}), zk.WithLogInfo(false), zk.WithMaxConnBufferSize(maxRequest))
+	if err != nil {
+		l.stopDialing()
+		return nil, err
+	}
+	l.client = client
+	l.dropClient = sync.OnceFunc(func() {
+		if k := l.detach(); k != nil {
+			k.fail(net.ErrClosed)
+		}
+		<-parked // While the client still reads replies, closing it races with its calls.
+		client.Close()
+		for range events { //nolint:revive // The channel closes when the client's goroutines have ended.
+		}
+		l.calls.Wait()
+	})
+
+	if _, err = l.awaitLink(ctx); err == nil && c.cfg.User != "" {
+		err = l.do(ctx, nil, func() error { return client.AddAuth("digest", []byte(c.cfg.User+":"+c.cfg.Password)) })
+	}
+	if err != nil {
+		l.dropClient()
+		return nil, err
+	}
+	return l, nil
+}
+
+// quiet drops the client's log. The links report the same errors.
+type quiet struct{}
+
+func (quiet) Printf(string, ...any) {}
+
+// detach ends dialing and calls, and returns the link if there is one.
+func (l *lease) detach() *link {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stopDialing()
+	return l.link
+}
+
+func (l *lease) Timeout() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hello.timeout
+}
+
+type renewal struct{ sent, confirmed time.Time }
+
+// Renew sends an empty transaction, which needs a quorum where a ping does not.
+//
+// A follower tells the leader of a session's activity only with its next
+// heartbeat, up to a quarter of the timeout later. So a renewal counts once
+// another is confirmed that was sent at least that much later on the same link.
+// A handshake goes to the leader itself, and counts with the first confirmation.
+func (l *lease) Renew(ctx context.Context) (time.Time, error) {
+	k, err := l.awaitLink(ctx)
+	if err != nil {
+		return time.Time{}, err
+	}
+	sent := time.Now()
+	err = l.do(ctx, nil, func() error {
+		_, err := l.client.Multi(&zk.CheckVersionRequest{Path: "/", Version: -1})
+		if errors.Is(err, zk.ErrNoAuth) {
+			return nil // The quorum agrees on a transaction's failure too.
+		}
+		return err
+	})
+	switch {
+	case err != nil && !errors.Is(err, driver.ErrLeaseGone) && !errors.Is(ctx.Err(), context.Canceled):
+		k.fail(err) // Another server may still have its quorum.
+		return time.Time{}, err
+	case err != nil:
+		return time.Time{}, err
+	case !k.alive():
+		return time.Time{}, errDisconnected
+	}
+
+	if k.counted.IsZero() {
+		k.counted = k.hello.sent
+	}
+	for len(k.uncounted) > 0 && sent.Sub(k.uncounted[0].confirmed) >= k.hello.timeout/4 {
+		k.counted, k.uncounted = k.uncounted[0].sent, k.uncounted[1:]
+	}
+	k.uncounted = append(k.uncounted, renewal{sent, time.Now()})
+	// This server may grant less than the first one did.
+	return k.counted.Add(min(0, k.hello.timeout-l.Timeout())), nil
+}
+
+var errDisconnected = fmt.Errorf("%w: the connection was lost", driver.ErrUnavailable)
+
+func (l *lease) Close(ctx context.Context) error {
+	confirmed := false
+	if k := l.detach(); k != nil {
+		stop := context.AfterFunc(ctx, func() { k.fail(ctx.Err()) })
+		if err := k.wire.closeSession(); err != nil {
+			k.fail(err)
+		}
+		select {
+		case <-k.wire.closed:
+		case <-k.dead:
+		}
+		stop()
+		confirmed = k.wire.sessionClosed()
+	}
+	l.dropClient()
+	if confirmed || l.expired { // The client's goroutines have ended.
+		return nil
+	}
+
+	socket, err := l.dial(ctx)
+	if err != nil {
+		return driverr.Transport(err)
+	}
+	defer socket.Close()
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+	return closeDetached(socket, l.hello)
+}

@@ -1,0 +1,230 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/names"
+)
+
+func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+	dir := l.full(path)
+	line, own, err := []driver.Entry(nil), -1, error(nil)
+	if req.Try > 0 {
+		if line, own, err = l.findJoined(ctx, dir, req.ID); err == nil && own >= 0 {
+			err = swap(l.readEntry(ctx, dir, &line[own]).wait(ctx), driver.ErrNoNode, driver.ErrNoEntry)
+		}
+	}
+	for err == nil && own < 0 {
+		line, own, err = l.createEntry(ctx, dir, req)
+		switch {
+		case !errors.Is(err, driver.ErrNoNode):
+		case req.Beside != nil:
+			err = driver.ErrNoEntry
+		default: // The server may reap the containers again before they are used.
+			err = l.createContainers(ctx, dir)
+		}
+	}
+	if err != nil {
+		if req.Try == 0 && !driverr.InDoubt(err) {
+			l.forgetJoin(req.ID)
+		}
+		return nil, err
+	}
+
+	if c, _ := parseContender(line[own].Name); c.sequence >= lastSequence {
+		if err := l.Leave(ctx, path, line[own]); err != nil && !errors.Is(err, driver.ErrNoEntry) {
+			return nil, joinedAnyway(err)
+		}
+		return nil, fmt.Errorf("%w: the node %q has used up its sequence numbers; delete it while it is idle", driver.ErrRefused, dir)
+	}
+	return line, nil
+}
+
+// createEntry sends the create and the listing one behind the other.
+func (l *lease) createEntry(ctx context.Context, dir string, req driver.JoinRequest) ([]driver.Entry, int, error) {
+	name, ok := namePrefix(req.ID, req.Kind)
+	if !ok {
+		return nil, -1, fmt.Errorf("%w: entries of the kind %q", errors.ErrUnsupported, req.Kind)
+	}
+	flags := int32(zk.FlagEphemeralSequential)
+	if req.Beside != nil {
+		writer, _ := parseContender(req.Beside.Name)
+		name, flags = fmt.Sprintf("%s%010d", name, writer.sequence), zk.FlagEphemeral
+	}
+	barrier, written := newBarrier(opCreate, dir+"/"+name)
+	l.mu.Lock()
+	l.joins[req.ID] = written
+	l.mu.Unlock()
+
+	var made string
+	create := l.start(ctx, barrier, func() (err error) {
+		made, err = l.client.Create(barrier.path, notNull(req.Data), flags, l.acl)
+		return err
+	})
+	var children []string
+	listErr := await(ctx, written)
+	if listErr == nil {
+		listErr = l.do(ctx, nil, l.children(dir, &children))
+	}
+	if err := create.wait(ctx); err != nil {
+		return nil, -1, err
+	}
+	if errors.Is(listErr, driver.ErrDenied) {
+		// Without a listing, Leave could never find the entry.
+		if l.do(ctx, nil, func() error { return l.client.Delete(made, -1) }) == nil {
+			return nil, -1, listErr
+		}
+	}
+	if listErr != nil {
+		return nil, -1, joinedAnyway(listErr)
+	}
+	line := lineOf(children)
+	own := indexOf(line, req.ID)
+	if own < 0 {
+		return nil, -1, driver.ErrNoEntry
+	}
+	line[own].Token = barrier.zxid
+	return line, own, nil
+}
+
+// joinedAnyway hides what err says of the outcome, since the entry was made.
+// If the failure lasts, the next try reports it.
+func joinedAnyway(err error) error { return errors.New(err.Error()) }
+
+func indexOf(line []driver.Entry, id string) int {
+	return slices.IndexFunc(line, func(e driver.Entry) bool { return e.ID == id })
+}
+
+// findJoined lists the line behind any earlier create of an entry. A create that
+// went out on an older connection has been served by then, or never will be.
+func (l *lease) findJoined(ctx context.Context, dir, id string) ([]driver.Entry, int, error) {
+	l.mu.Lock()
+	earlier := l.joins[id]
+	l.mu.Unlock()
+	if earlier != nil {
+		if err := await(ctx, earlier); err != nil {
+			return nil, -1, err
+		}
+	}
+	line, err := l.list(ctx, dir)
+	return line, indexOf(line, id), err
+}
+
+func (l *lease) forgetJoin(id string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.joins, id)
+}
+
+// createContainers makes a path and its missing ancestors as containers, which
+// the server removes once they have been emptied.
+func (l *lease) createContainers(ctx context.Context, path string) error {
+	for {
+		err := l.do(ctx, nil, func() error {
+			_, err := l.client.CreateContainer(path, []byte{}, zk.FlagContainer, l.acl)
+			return err
+		})
+		parent, _ := names.Split(path)
+		if !errors.Is(err, driver.ErrNoNode) || parent == "/" {
+			return driverr.NotApplied(swap(err, driver.ErrExists, nil))
+		}
+		if err := l.createContainers(ctx, parent); err != nil {
+			return err
+		}
+	}
+}
+
+// notNull keeps data from being stored as null, on which Curator fails.
+func notNull(data []byte) []byte {
+	if data == nil {
+		return []byte{}
+	}
+	return data
+}
+
+func (l *lease) children(dir string, into *[]string) func() error {
+	return func() (err error) {
+		*into, _, err = l.client.Children(dir)
+		return err
+	}
+}
+
+func (l *lease) list(ctx context.Context, dir string) ([]driver.Entry, error) {
+	var children []string
+	if err := l.fresh(ctx, l.children(dir, &children)); err != nil {
+		return nil, swap(err, driver.ErrNoNode, nil)
+	}
+	return lineOf(children), nil
+}
+
+func (l *lease) readEntry(ctx context.Context, dir string, e *driver.Entry) *call {
+	path, c := dir+"/"+e.Name, newCall()
+	l.fanOut(ctx, nil, func() error {
+		data, stat, err := l.client.Get(path)
+		if err == nil {
+			e.Data, e.Token = data, uint64(stat.Czxid) //nolint:gosec // A zxid is positive.
+		}
+		return err
+	}, c.finish)
+	return c
+}
+
+func (l *lease) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
+	dir := l.full(path)
+	rest, err := l.list(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	var line []driver.Entry
+	for len(line) < detail && len(rest) > 0 {
+		reads := make([]*call, min(detail-len(line), len(rest)))
+		for i := range reads {
+			reads[i] = l.readEntry(ctx, dir, &rest[i])
+		}
+		for i, read := range reads {
+			if err := read.wait(ctx); err == nil {
+				line = append(line, rest[i])
+			} else if !errors.Is(err, driver.ErrNoNode) {
+				return nil, err
+			}
+		}
+		rest = rest[len(reads):]
+	}
+	return append(line, rest...), nil
+}
+
+func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err error) {
+	defer func() {
+		if err == nil || errors.Is(err, driver.ErrNoEntry) {
+			l.forgetJoin(e.ID)
+		}
+	}()
+	dir := l.full(path)
+	if e.Name == "" {
+		line, own, err := l.findJoined(ctx, dir, e.ID)
+		if err != nil {
+			return err
+		}
+		if own < 0 {
+			return driver.ErrNoEntry
+		}
+		e = line[own]
+	}
+	err = l.do(ctx, nil, func() error { return l.client.Delete(dir+"/"+e.Name, -1) })
+	return swap(err, driver.ErrNoNode, driver.ErrNoEntry)
+}
+
+func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, data []byte) error {
+	err := l.do(ctx, nil, func() error {
+		_, err := l.client.Set(l.full(path)+"/"+e.Name, notNull(data), -1)
+		return err
+	})
+	return swap(err, driver.ErrNoNode, driver.ErrNoEntry)
+}

@@ -1,0 +1,127 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/names"
+)
+
+func (l *lease) Get(ctx context.Context, path string) (driver.Node, error) {
+	if path == "/" {
+		return driver.Node{}, nil
+	}
+	var data []byte
+	var stat *zk.Stat
+	err := l.fresh(ctx, func() (err error) {
+		data, stat, err = l.client.Get(l.full(path))
+		return err
+	})
+	if err != nil {
+		return driver.Node{}, err
+	}
+	if len(data) == 0 {
+		data = nil
+	}
+	return driver.Node{
+		Data:      data,
+		Version:   int64(uint32(stat.Version)), //nolint:gosec // It wraps, and must not turn negative.
+		Created:   uint64(stat.Czxid),          //nolint:gosec // A zxid is positive.
+		Ephemeral: stat.EphemeralOwner != 0,
+		Owned:     stat.EphemeralOwner != 0 && stat.EphemeralOwner == l.client.SessionID(),
+	}, nil
+}
+
+func (l *lease) Children(ctx context.Context, path string) ([]string, error) {
+	dir := l.full(path)
+	var children []string
+	if err := l.fresh(ctx, l.children(dir, &children)); err != nil {
+		if path == "/" { // The namespace has not been made, or has been reaped.
+			err = swap(err, driver.ErrNoNode, nil)
+		}
+		return nil, err
+	}
+	children = slices.DeleteFunc(children, func(name string) bool {
+		_, contends := parseContender(name)
+		return contends || dir == "/" && name == "zookeeper"
+	})
+	if len(children) == 0 {
+		return nil, nil
+	}
+	return children, nil
+}
+
+func (l *lease) Create(ctx context.Context, path string, req driver.CreateRequest) (string, error) {
+	var flags int32
+	if req.Ephemeral {
+		flags |= zk.FlagEphemeral
+	}
+	if req.Sequential {
+		flags |= zk.FlagSequence
+	}
+	namespace := l.cfg.Namespace
+	for {
+		var made string
+		err := l.do(ctx, nil, func() (err error) {
+			made, err = l.client.Create(namespace+path, notNull(req.Data), flags, l.acl)
+			return err
+		})
+		if err == nil {
+			return strings.TrimPrefix(made, namespace), nil
+		}
+		if parent, _ := names.Split(path); parent != "/" || namespace == "" || !errors.Is(err, driver.ErrNoNode) {
+			return "", swap(err, driver.ErrNoNode, driver.ErrNoParent)
+		}
+		if err := l.createContainers(ctx, namespace); err != nil {
+			return "", err
+		}
+	}
+}
+
+func (l *lease) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (int64, error) {
+	result, err := l.guarded(ctx, cond, &zk.SetDataRequest{Path: l.full(path), Data: notNull(data), Version: versionOf(cond)})
+	if err != nil {
+		return 0, err
+	}
+	return int64(uint32(result.Stat.Version)), nil //nolint:gosec // As in Get.
+}
+
+func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) error {
+	_, err := l.guarded(ctx, cond, &zk.DeleteRequest{Path: l.full(path), Version: versionOf(cond)})
+	return err
+}
+
+func versionOf(cond driver.Condition) int32 {
+	return int32(min(cond.Version, math.MaxUint32-1)) //nolint:gosec // It undoes Get's conversion, and only AnyVersion gives -1.
+}
+
+// guarded sends a write in one transaction behind checks of its guards.
+func (l *lease) guarded(ctx context.Context, cond driver.Condition, write any) (zk.MultiResponse, error) {
+	var ops []any
+	for _, g := range cond.Guards {
+		ops = append(ops, &zk.CheckVersionRequest{Path: l.full(g.Path) + "/" + g.Entry.Name, Version: -1})
+	}
+	var results []zk.MultiResponse
+	err := l.do(ctx, nil, func() (err error) {
+		results, err = l.client.Multi(append(ops, write)...)
+		for _, guard := range results[:min(len(ops), len(results))] {
+			if errors.Is(guard.Error, zk.ErrNoNode) {
+				return driver.ErrNoEntry
+			}
+		}
+		if err == nil && len(results) != len(ops)+1 {
+			return errNotZooKeeper
+		}
+		return err
+	})
+	if err != nil {
+		return zk.MultiResponse{}, err
+	}
+	return results[len(ops)], nil
+}

@@ -1,0 +1,188 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+)
+
+// maxRemembered bounds the deleted entries that a link keeps in mind.
+const maxRemembered = 256
+
+// watches is what a link has asked the server to tell it. A server's watch fires
+// once and ends with the connection.
+type watches struct {
+	mu        sync.Mutex
+	listeners map[topic]map[*listener]struct{}
+	entries   map[string]*entryWatch // by path
+	deleted   map[string]bool        // entries' paths, which are never used again
+}
+
+// A topic is a node's data and existence, or else its children.
+type topic struct {
+	path     string
+	children bool
+}
+
+// A listener is woken by the first event on any of its topics.
+type listener struct {
+	woken  chan struct{}
+	topics []topic
+}
+
+// An entryWatch outlasts the call that set it, so that the next call need not.
+type entryWatch struct {
+	set chan struct{} // closed once the server has answered
+	err error
+	// Guarded by watches.mu.
+	gone, fired bool
+}
+
+// listen must come before the request that sets the watch. The caller holds w.mu.
+func (w *watches) listen(topics ...topic) *listener {
+	ls := &listener{woken: make(chan struct{}), topics: topics}
+	if w.listeners == nil {
+		w.listeners = map[topic]map[*listener]struct{}{}
+	}
+	for _, t := range topics {
+		if w.listeners[t] == nil {
+			w.listeners[t] = map[*listener]struct{}{}
+		}
+		w.listeners[t][ls] = struct{}{}
+	}
+	return ls
+}
+
+// wake ends a listener. The caller holds w.mu.
+func (w *watches) wake(ls *listener) {
+	if isClosed(ls.woken) {
+		return
+	}
+	close(ls.woken)
+	for _, t := range ls.topics {
+		if delete(w.listeners[t], ls); len(w.listeners[t]) == 0 {
+			delete(w.listeners, t)
+		}
+	}
+}
+
+func (w *watches) drop(ls *listener) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.wake(ls)
+}
+
+func (w *watches) fire(e zk.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e.Type != zk.EventNodeChildrenChanged {
+		w.settle(e.Path, e.Type == zk.EventNodeDeleted)
+		for ls := range w.listeners[topic{e.Path, false}] {
+			w.wake(ls)
+		}
+	}
+	if e.Type != zk.EventNodeDataChanged {
+		for ls := range w.listeners[topic{e.Path, true}] {
+			w.wake(ls)
+		}
+	}
+}
+
+// settle ends an entry's watch, if it has one. The caller holds w.mu.
+func (w *watches) settle(path string, gone bool) {
+	e := w.entries[path]
+	if e == nil {
+		return
+	}
+	delete(w.entries, path)
+	if e.fired, e.gone = true, gone; gone {
+		if w.deleted == nil || len(w.deleted) >= maxRemembered {
+			w.deleted = map[string]bool{}
+		}
+		w.deleted[path] = true
+	}
+}
+
+func (w *watches) fireAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, listeners := range w.listeners {
+		for ls := range listeners {
+			w.wake(ls)
+		}
+	}
+}
+
+// signal listens to a topic, and has arm set the server's watch.
+func (l *lease) signal(ctx context.Context, t topic, arm func(fire func()) error) (driver.Signal, error) {
+	k, err := l.awaitLink(ctx)
+	if err != nil {
+		return nil, err
+	}
+	k.watches.mu.Lock()
+	ls := k.watches.listen(t)
+	k.watches.mu.Unlock()
+	fire := func() { k.watches.drop(ls) }
+	if err := arm(fire); err != nil {
+		fire()
+		return nil, driverr.NotApplied(err)
+	}
+	if !k.alive() {
+		fire()
+	}
+	context.AfterFunc(ctx, fire)
+	return ls.woken, nil
+}
+
+func watching(op uint32, path string) *tap { return &tap{request: request{op, path}, watch: true} }
+
+// watchExistence sets a watch that fires whether or not the node is there now.
+func (l *lease) watchExistence(ctx context.Context, path string, ifThere func()) error {
+	return l.do(ctx, watching(opExists, path), func() error {
+		there, _, err := l.client.Exists(path)
+		if err == nil && there {
+			ifThere()
+		}
+		return err
+	})
+}
+
+func (l *lease) WatchNode(ctx context.Context, path string) (driver.Signal, error) {
+	path = l.full(path)
+	return l.signal(ctx, topic{path, false}, func(func()) error { return l.watchExistence(ctx, path, func() {}) })
+}
+
+func (l *lease) WatchChildren(ctx context.Context, path string) (driver.Signal, error) {
+	path = l.full(path)
+	return l.signal(ctx, topic{path, true}, func(fire func()) error {
+		err := l.do(ctx, watching(opGetChildren2, path), l.children(path, new([]string)))
+		if errors.Is(err, driver.ErrNoNode) {
+			return l.watchExistence(ctx, path, fire)
+		}
+		return err
+	})
+}
+
+func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
+	return l.WatchChildren(ctx, path)
+}
+
+func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
+	path = l.full(path) + "/" + e.Name
+	var data []byte
+	signal, err := l.signal(ctx, topic{path, false}, func(func()) error {
+		return l.do(ctx, watching(opGetData, path), func() (err error) {
+			data, _, err = l.client.Get(path)
+			return err
+		})
+	})
+	if err != nil {
+		return nil, nil, swap(err, driver.ErrNoNode, driver.ErrNoEntry)
+	}
+	return data, signal, nil
+}

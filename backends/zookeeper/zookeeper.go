@@ -1,0 +1,138 @@
+// Package zookeeper is the backend for Apache ZooKeeper 3.5 and later. It
+// shares locks and elections with Apache Curator, and locks with zk.Lock.
+//
+//	zk://[user:password@]host[:2181][,host...][/namespace][?params]
+//
+// The scheme zookeeper works too. A user and password are for digest
+// authentication. There is one parameter of its own, acl, for new nodes:
+//
+//	private   only this user has any right (the default with a user)
+//	readable  everyone may also read
+//	open      everyone has every right (the default without one)
+package zookeeper
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/address"
+)
+
+func init() {
+	driver.Register("zk", backend{})
+	driver.Register("zookeeper", backend{})
+}
+
+// Settings reach ZooKeeper without a URL. There is no way to pass a zk.Conn,
+// because one of those is one server-side session and cannot be replaced.
+type Settings struct {
+	// Servers are host or host:port. Names are resolved on each connection.
+	Servers []string
+	// Dial, if not nil, makes the connections. coord.WithTLS applies on top.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	// User and Password are for digest authentication.
+	User, Password string
+	// ACL is given to new nodes. The default is that of the acl parameter.
+	ACL []zk.ACL
+}
+
+// FromSettings returns a driver for coord.OpenDriver.
+func FromSettings(s Settings) driver.Driver {
+	s.Servers, s.ACL = slices.Clone(s.Servers), slices.Clone(s.ACL)
+	return backend{s}
+}
+
+type backend struct{ Settings }
+
+func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
+	if err := cfg.CheckParams("acl"); err != nil {
+		return nil, err
+	}
+	if len(cfg.Hosts) == 0 {
+		cfg.Hosts, cfg.User, cfg.Password = b.Servers, b.User, b.Password
+	}
+	switch {
+	case len(cfg.Hosts) == 0:
+		return nil, errors.New("the ZooKeeper settings have no server")
+	case (cfg.User == "") != (cfg.Password == ""):
+		return nil, errors.New("digest authentication needs both a user and a password")
+	}
+	c := &conn{cfg: cfg, addrs: cfg.Addrs("2181"), dialTCP: b.Dial, acl: b.ACL}
+	c.turn.Store(rand.Int64N(int64(len(c.addrs)))) // Clients spread over the ensemble.
+	if c.dialTCP == nil {
+		c.dialTCP = new(net.Dialer).DialContext
+	}
+	params := address.Params{Values: cfg.Params}
+	if len(c.acl) == 0 {
+		c.acl = aclOf(&params, cfg)
+	}
+	return c, params.Err
+}
+
+func aclOf(params *address.Params, cfg driver.Config) []zk.ACL {
+	name := strings.ToLower(params.Text("acl"))
+	own := zk.DigestACL(zk.PermAll, cfg.User, cfg.Password)
+	switch {
+	case name == "open" || name == "" && cfg.User == "":
+		return zk.WorldACL(zk.PermAll)
+	case name != "" && name != "private" && name != "readable":
+		params.Fail("acl", "must be private, readable or open")
+	case cfg.User == "":
+		params.Fail("acl", "needs a user and password")
+	case name == "readable":
+		return append(own, zk.WorldACL(zk.PermRead)...)
+	}
+	return own
+}
+
+type conn struct {
+	cfg     driver.Config
+	addrs   []string
+	turn    atomic.Int64
+	dialTCP func(ctx context.Context, network, addr string) (net.Conn, error)
+	acl     []zk.ACL
+}
+
+// dial connects to the next server.
+func (c *conn) dial(ctx context.Context) (net.Conn, error) {
+	addr := c.addrs[c.turn.Add(1)%int64(len(c.addrs))]
+	socket, err := c.dialTCP(ctx, "tcp", addr)
+	if err != nil || c.cfg.TLS == nil {
+		return socket, err
+	}
+	cfg := c.cfg.TLS.Clone()
+	host, _, _ := net.SplitHostPort(addr)
+	cfg.ServerName = cmp.Or(cfg.ServerName, host)
+	secure := tls.Client(socket, cfg)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return abrupt{secure}, nil
+}
+
+// abrupt is a TLS connection that closes without a farewell, which could block.
+type abrupt struct{ *tls.Conn }
+
+func (a abrupt) Close() error { return a.NetConn().Close() }
+
+// Close has nothing to do: each lease has a client of its own.
+func (c *conn) Close() error { return nil }
+
+// full returns a path as the server knows it.
+func (c *conn) full(path string) string {
+	if path == "/" {
+		return cmp.Or(c.cfg.Namespace, "/")
+	}
+	return c.cfg.Namespace + path
+}
