@@ -37,7 +37,7 @@ type Harness struct {
 	// Config is what the driver connects with. The suite sets the logger, and puts
 	// its namespaces under the one given. SessionTimeout is for the sessions whose
 	// expiry a case waits for, and is two seconds by default. Other sessions ask
-	// for up to ten times that, and no wait lasts over twenty times that.
+	// for up to twenty times that, which is also the longest that any wait lasts.
 	Config driver.Config
 
 	// The functions below are capabilities. A case that needs one which is nil is

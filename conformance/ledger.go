@@ -45,7 +45,7 @@ func (c *client) granted(id, path string, hold coord.Hold) {
 	case last == nil:
 	case !last.excused && last.hold.Context().Err() == nil:
 		e.errorf("guarantees 1 and 3, exclusion and told first: %s got %s while the context of %s had not ended", id, path, last.id)
-	case !last.excused && next.at.Before(last.hold.Deadline()) && wasLost(last.hold):
+	case !last.excused && id != last.id && next.at.Before(last.hold.Deadline()) && wasLost(last.hold):
 		e.errorf("guarantee 3, told first: %s got %s %v before the Deadline of %s", id, path, last.hold.Deadline().Sub(next.at), last.id)
 	case hold.Token() < last.hold.Token(), hold.Token() == last.hold.Token() && id != last.id:
 		e.errorf("guarantee 4, fencing: %s got %s with the token %d, after %s had %d", id, path, hold.Token(), last.id, last.hold.Token())

@@ -33,6 +33,17 @@ type tap struct {
 // it returns an error, the call is not made and fails with that.
 type hook func(ctx context.Context) error
 
+// hang is a hook under which calls get no answer.
+func hang(ctx context.Context) error {
+	<-ctx.Done()
+	return fmt.Errorf("%w: held back by the test", driver.ErrUnavailable)
+}
+
+// refuseCall is a hook under which calls fail at once.
+func refuseCall(context.Context) error {
+	return fmt.Errorf("%w: refused by the test", driver.ErrUnavailable)
+}
+
 func newTap(e *env, owner string, l *link) *tap {
 	return &tap{e: e, owner: owner, link: l, hooks: map[string]*hook{}}
 }

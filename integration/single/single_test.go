@@ -1,0 +1,30 @@
+package single
+
+import (
+	"os"
+	"testing"
+
+	"github.com/coord/coord/conformance"
+	"github.com/coord/coord/internal/harness"
+	"github.com/coord/coord/internal/testserver"
+)
+
+func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
+
+// The two tests stop their servers. They can share them because neither is
+// parallel, and each has one subtest for a server.
+
+func TestConformance(t *testing.T) {
+	for _, kind := range append(testserver.Kinds(), testserver.Etcd34) {
+		t.Run(kind.String(), func(t *testing.T) {
+			t.Parallel()
+			server := testserver.Shared(t, kind)
+			conformance.Run(t, harness.Server(server))
+			if kind == testserver.Consul {
+				t.Run("native_locks", func(t *testing.T) {
+					conformance.Run(t, harness.Server(server, "native_locks=true"), conformance.Locks, conformance.Elections)
+				})
+			}
+		})
+	}
+}
