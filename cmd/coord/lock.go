@@ -17,6 +17,8 @@ const childHelp = `COMMAND gets its arguments as they are, with no shell, and th
 ` + tokenVariable + `. Signals are passed on to it. It counts as running until its
 whole process group has ended.`
 
+var errNoDash = errors.New(`"--" must come between PATH and COMMAND`)
+
 // A contender is the command line of lock or elect.
 type contender struct {
 	*app
@@ -33,11 +35,17 @@ func (c *contender) define(cmd *cobra.Command, run func() error) *cobra.Command 
 	cmd.Flags().Var(&c.stopMargin, "stop-margin", "COMMAND's time to stop in, when the session cannot be renewed\n"+
 		"(default a tenth of the session timeout; a third at most)")
 	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd.Flags().NArg() > 1 { // The flag was meant for COMMAND.
+			return errNoDash
+		}
+		return err
+	})
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		dash := cmd.ArgsLenAtDash()
 		switch {
 		case dash < 0 && len(args) > 1, dash > 1:
-			return errors.New(`"--" must come between PATH and COMMAND`)
+			return errNoDash
 		case dash == 0, len(args) == 0:
 			return errors.New("PATH is missing")
 		case len(args) == 1:

@@ -1,0 +1,65 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestMistakesAreNamed(t *testing.T) {
+	t.Parallel()
+	garbage := filepath.Join(t.TempDir(), "garbage")
+	check(t, os.WriteFile(garbage, []byte("no program"), 0o755))
+	const secretURL = "mem://user:hunter2@name"
+	for _, c := range []struct {
+		url, line string
+		code      int
+		message   string
+	}{
+		{"", "ls", exitUsage, "give --url or set COORD_URL"},
+		{"redis://user:hunter2@name", "ls", exitUsage, `unknown scheme "redis"`},
+		{secretURL + "?tokn=hunter2", "ls", exitUsage, "tokn"},
+		{secretURL, "lok", exitUsage, "Did you mean"},
+		{secretURL, "lock", exitUsage, "PATH is missing"},
+		{secretURL, "lock /a", exitUsage, "COMMAND is missing"},
+		{secretURL, "lock /a ls", exitUsage, `"--" must come between`},
+		{secretURL, "lock /a ls -l", exitUsage, `"--" must come between`},
+		{secretURL, "lock a -- ls", exitUsage, "slash"},
+		{secretURL, "lock -w soon /a -- ls", exitUsage, "such as 500ms"},
+		{secretURL, "elect --stop-margin 1h /a -- ls", exitUsage, "more than a third"},
+		{secretURL, "lock /a -- no-such-program", exitNotFound, "no-such-program"},
+		{secretURL, "lock /a -- /", exitCannotRun, "directory"},
+		{secretURL, "lock /a -- " + garbage, exitCannotRun, "exec format error"},
+		{secretURL, "set /a b c", exitUsage, "too many arguments"},
+		{secretURL, "get --\x1b[2J", exitUsage, `--\x1b[2J`},
+		{"", "status " + secretURL, exitUsage, "PATH is a URL"},
+		{"", "ls -url=" + secretURL, exitUsage, "unknown shorthand flag"},
+		{"", secretURL + " ls", exitUsage, "unknown command"},
+	} {
+		p := start(t, c.url, strings.Fields(c.line)...).wantExit(c.code).wantOutput("").wantMessage(c.message)
+		if said := p.stderr.String(); strings.Contains(said, "hunter2") {
+			t.Errorf("%q shows the password: %s", c.line, said)
+		}
+	}
+}
+
+func TestHelpVersionAndCompletion(t *testing.T) {
+	t.Parallel()
+	for line, want := range map[string]string{
+		"":                "Available Commands",
+		"lock --help":     "--no-wait",
+		"help exit-codes": "75     busy",
+		"version":         "coord ",
+		"--version":       "coord ",
+		"completion bash": "__start_coord",
+		"__complete st":   "status",
+	} {
+		out := start(t, "mem://user:hunter2@name", strings.Fields(line)...).wantExit(0).stdout.String()
+		if !strings.Contains(out, want) || strings.Contains(out, "hunter2") || strings.Contains(out, guardName) {
+			t.Errorf("%q: want %q and nothing private in:\n%s", line, want, out)
+		}
+	}
+}
