@@ -1,0 +1,40 @@
+package release
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+// dependencies returns the other modules that packages link.
+func dependencies(t *testing.T, packages ...string) []string {
+	const format = "{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}"
+	modules := strings.Fields(run(t, root, nil, "go", append([]string{"list", "-deps", "-f", format}, packages...)...))
+	slices.Sort(modules)
+	return slices.Compact(modules)
+}
+
+func TestCoreImportsOnlyTheStandardLibrary(t *testing.T) {
+	t.Parallel()
+	if others := dependencies(t, ".", "./driver", "./backends/memory"); len(others) > 0 {
+		t.Errorf("the core links %v", others)
+	}
+}
+
+func TestBackendLinksOnlyItsOwnClient(t *testing.T) {
+	t.Parallel()
+	clients := map[string]string{
+		"./backends/zookeeper": "github.com/go-zookeeper/",
+		"./backends/etcd":      "go.etcd.io/",
+		"./backends/consul":    "github.com/hashicorp/",
+	}
+	for _, pkg := range []string{"./backends/zookeeper", "./backends/etcd", "./backends/consul", "./otelcoord"} {
+		linked := dependencies(t, pkg)
+		for owner, client := range clients {
+			links := slices.ContainsFunc(linked, func(m string) bool { return strings.HasPrefix(m, client) })
+			if links != (owner == pkg) {
+				t.Errorf("%s links %s...: %v", pkg, client, links)
+			}
+		}
+	}
+}
