@@ -1,0 +1,133 @@
+package interop
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"github.com/hashicorp/consul/api"
+	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/testserver"
+)
+
+func TestZooKeeperLock(t *testing.T) {
+	s := newSite(t, testserver.ZooKeeper)
+	conn, err := s.server.ZooKeeperClient(s.ctx)
+	check(t, err)
+	defer conn.Close()
+	stock := func() (func() error, error) {
+		lock := zk.NewLock(conn, s.namespace+path, zk.WorldACL(zk.PermAll))
+		return lock.Unlock, lock.Lock()
+	}
+	s.excludeEachOther(stock, s.ours(s.open().Mutex(path).Lock))
+}
+
+// onEtcd runs a test on each version of etcd, with a stock session.
+func onEtcd(t *testing.T, test func(site, *concurrency.Session)) {
+	t.Parallel()
+	for _, kind := range []testserver.Kind{testserver.Etcd, testserver.Etcd34} {
+		t.Run(kind.String(), func(t *testing.T) {
+			s := newSite(t, kind)
+			client, err := s.server.EtcdClient()
+			check(t, err)
+			defer client.Close()
+			session, err := concurrency.NewSession(client)
+			check(t, err)
+			defer session.Close()
+			test(s, session)
+		})
+	}
+}
+
+func TestEtcdMutex(t *testing.T) {
+	onEtcd(t, func(s site, session *concurrency.Session) {
+		mutex := concurrency.NewMutex(session, s.namespace+path)
+		stock := func() (func() error, error) {
+			return func() error { return mutex.Unlock(s.ctx) }, mutex.Lock(s.ctx)
+		}
+		s.excludeEachOther(stock, s.ours(s.open().Mutex(path).Lock))
+	})
+}
+
+func TestEtcdElection(t *testing.T) {
+	onEtcd(t, func(s site, session *concurrency.Session) {
+		theirs, election := concurrency.NewElection(session, s.namespace+path), s.open().Election(path)
+		stock := func() (func() error, error) {
+			return func() error { return theirs.Resign(s.ctx) }, theirs.Campaign(s.ctx, "stock é")
+		}
+		ours := s.candidate(election, "ours é")
+		s.excludeEachOther(stock, ours)
+
+		leader := s.start(stock).mustSucceed()
+		equal(s.t, "the leader, to us", s.leader(election), "stock é")
+		leader.mustRelease()
+
+		s.start(ours).mustSucceed()
+		seen, err := theirs.Leader(s.ctx)
+		check(s.t, err)
+		equal(s.t, "the leader, to the stock client", string(seen.Kvs[0].Value), "ours é")
+	})
+}
+
+func (s site) consulLock(options api.LockOptions) *api.Lock {
+	s.t.Helper()
+	client, err := s.server.ConsulClient()
+	check(s.t, err)
+	options.Key = strings.TrimPrefix(s.namespace+path, "/")
+	lock, err := client.LockOpts(&options)
+	check(s.t, err)
+	return lock
+}
+
+func (s site) consulParty() party {
+	lock := s.consulLock(api.LockOptions{})
+	return func() (func() error, error) {
+		lost, err := lock.Lock(s.ctx.Done())
+		if lost == nil && err == nil {
+			err = s.ctx.Err()
+		}
+		return lock.Unlock, err
+	}
+}
+
+func TestConsulLockBlocksOurs(t *testing.T) {
+	s := newSite(t, testserver.Consul)
+	mutex := s.open("native_locks=true").Mutex(path)
+	holder := s.start(s.consulParty()).mustSucceed()
+	if _, err := mutex.TryLock(s.ctx); !errors.Is(err, coord.ErrLocked) {
+		t.Fatalf("TryLock: %v, want ErrLocked", err)
+	}
+	s.awaitEntries(path, 0)
+
+	waiter := s.start(s.ours(mutex.Lock))
+	s.awaitEntries(path, 1)
+	waiter.mustWait()
+	holder.mustRelease()
+	waiter.mustSucceed().mustRelease()
+}
+
+func TestOursBlocksConsulLock(t *testing.T) {
+	s := newSite(t, testserver.Consul)
+	session := s.open("native_locks=true")
+	for _, ours := range []party{s.ours(session.Mutex(path).Lock), s.candidate(session.Election(path), "ours")} {
+		holder := s.start(ours).mustSucceed()
+		lost, err := s.consulLock(api.LockOptions{LockTryOnce: true, LockWaitTime: 100 * time.Millisecond}).Lock(nil)
+		check(t, err)
+		equal(t, "the stock client has the lock", lost != nil, false)
+
+		waiter := s.start(s.consulParty()).mustWait()
+		holder.mustRelease()
+		waiter.mustSucceed().mustRelease()
+	}
+}
+
+// Two of ours queue for the native key, and must not take it from the stock client or from each other.
+func TestConsulLockUnderContention(t *testing.T) {
+	s := newSite(t, testserver.Consul)
+	ours := s.ours(s.open("native_locks=true").Mutex(path).Lock)
+	s.compete(1, s.consulParty(), ours, ours)
+}
