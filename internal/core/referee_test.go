@@ -25,7 +25,6 @@ type referee struct {
 	holding   map[*core.Hold]core.Claim
 	highest   map[driver.Kind]uint64 // of the tokens granted
 	deleted   map[uint64]deletion    // by token
-	grants    int
 	timeline  []string
 	complaint sync.Once
 }
@@ -130,7 +129,6 @@ func (r *referee) granted(c core.Claim, h, writer *core.Hold) {
 			r.fail("%s has token %d after %d", c.ID, h.Token(), token)
 		}
 	}
-	r.grants++
 	r.holding[h] = c
 	r.highest[c.Kind] = max(r.highest[c.Kind], h.Token())
 }

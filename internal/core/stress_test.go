@@ -122,11 +122,13 @@ func (s *stress) run(t *testing.T) {
 		if len(s.ref.line()) > 0 {
 			s.ref.fail("entries are left")
 		}
-		if s.ref.grants == 0 {
-			s.ref.fail("nothing was granted")
-		}
 	})
 	for _, session := range sessions {
+		h, err := session.Acquire(t.Context(), core.Claim{Path: stressPath, Kind: driver.Lock, NoWait: true})
+		if err != nil {
+			t.Fatalf("once all is calm: %v", err)
+		}
+		_ = h.Release()
 		if n := session.LinesKept(); n > 0 {
 			t.Errorf("an idle session keeps %d lines", n)
 		}
