@@ -20,7 +20,7 @@
 // A path starts with a slash and has at most 1,024 bytes and 32 segments. A
 // trailing slash is ignored. A segment is printable Unicode below U+FFF0, with
 // no space at either end. It is not ".", "..", "_coord" or the name of a
-// ZooKeeper lock entry. Different paths never block each other.
+// lock's entry. Different paths never block each other.
 package coord
 
 import (

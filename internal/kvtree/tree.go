@@ -100,14 +100,15 @@ func (t *Tree) Children(ctx context.Context, path string) ([]string, error) {
 	return nil, err
 }
 
-func newSignal() (driver.Signal, func()) {
+// NewSignal returns a signal, and a function that closes it and is safe to repeat.
+func NewSignal() (driver.Signal, func()) {
 	signal := make(chan struct{})
 	return signal, sync.OnceFunc(func() { close(signal) })
 }
 
 // WatchNode implements driver.Nodes.
 func (t *Tree) WatchNode(ctx context.Context, path string) (driver.Signal, error) {
-	signal, fire := newSignal()
+	signal, fire := NewSignal()
 	if path == "/" {
 		return signal, nil
 	}
@@ -123,6 +124,6 @@ func (t *Tree) WatchNode(ctx context.Context, path string) (driver.Signal, error
 
 // WatchChildren implements driver.Nodes.
 func (t *Tree) WatchChildren(ctx context.Context, path string) (driver.Signal, error) {
-	signal, fire := newSignal()
+	signal, fire := NewSignal()
 	return signal, t.store.Watch(ctx, path, true, fire)
 }

@@ -1,0 +1,100 @@
+// Package etcd is the backend for etcd 3.4 and later. It shares locks and
+// elections with etcd's package concurrency, and so with etcdctl.
+//
+//	etcd://[user:password@]host[:2379][,host...][/namespace][?params]
+//
+// It has no parameters of its own. Session timeouts are rounded up to whole seconds.
+package etcd
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/coord/coord/driver"
+)
+
+func init() { driver.Register("etcd", backend{}) }
+
+// FromClient returns a driver for coord.OpenDriver that uses a client's
+// connection and credentials. Closing the session leaves the client open.
+//
+// Wrappers around the client's KV, such as package namespace's, do not apply;
+// use coord.WithNamespace. The session cannot steer the client away from a
+// silent server, so give the client a DialKeepAliveTime.
+func FromClient(client *clientv3.Client) driver.Driver {
+	return backend{client: client, borrowed: true}
+}
+
+type backend struct {
+	client   *clientv3.Client
+	borrowed bool
+}
+
+func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
+	switch {
+	case b.borrowed && (b.client == nil || b.client.ActiveConnection() == nil):
+		return nil, errors.New("the etcd client is nil or has no connection")
+	case b.borrowed && cfg.TLS != nil:
+		return nil, errors.New("WithTLS does not apply to a ready etcd client")
+	case !b.borrowed && len(cfg.Hosts) == 0:
+		return nil, errors.New("no etcd host is given")
+	case (cfg.User == "") != (cfg.Password == ""):
+		return nil, errors.New("etcd needs both a user and a password")
+	}
+	if err := cfg.CheckParams(); err != nil {
+		return nil, err
+	}
+	c := &conn{
+		cfg:      cfg,
+		addrs:    cfg.Addrs("2379"),
+		borrowed: b.client,
+		turn:     rand.N(max(len(cfg.Hosts), 1)), // Clients spread over the cluster.
+		login:    make(chan struct{}, 1),
+		reads:    make(chan struct{}, 64),
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c, nil
+}
+
+type conn struct {
+	cfg      driver.Config
+	addrs    []string
+	borrowed *clientv3.Client
+	login    chan struct{} // one at a time, since each costs the server a password hash
+	open     bool          // the cluster wants no login; guarded by login
+	reads    chan struct{} // caps the reads that set up watches
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu    sync.Mutex
+	turn  int
+	link  *link // nil until needed
+	token string
+}
+
+// spawn starts a goroutine that ends with c.ctx, unless that has ended.
+func (c *conn) spawn(f func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return false
+	}
+	c.workers.Go(f)
+	return true
+}
+
+func (c *conn) Close() error {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.workers.Wait()
+	return nil
+}
+
+func (c *conn) key(path string) string { return c.cfg.Namespace + path }

@@ -1,0 +1,103 @@
+package etcd
+
+import (
+	"bytes"
+	"context"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/names"
+)
+
+// keys is the key-value store under a lease's nodes.
+type keys struct{ *lease }
+
+func (k keys) Read(ctx context.Context, paths ...string) ([]kvtree.Record, error) {
+	txn := &pb.TxnRequest{}
+	for _, path := range paths {
+		txn.Success = append(txn.Success, span{key: k.key(path)}.get())
+	}
+	resp, err := k.txn(ctx, txn)
+	if err != nil {
+		return nil, err
+	}
+	records := make([]kvtree.Record, len(paths))
+	for i, path := range paths {
+		records[i].Key = path
+		if kv := only(resp.Responses[i]); kv != nil {
+			records[i].Modified = uint64(kv.ModRevision) //nolint:gosec // A revision is positive.
+			records[i].Node = driver.Node{
+				Data:      kv.Value,
+				Version:   kv.Version - 1,
+				Created:   uint64(kv.CreateRevision), //nolint:gosec // As above.
+				Ephemeral: kv.Lease != 0,
+				Owned:     kv.Lease == k.id,
+			}
+		}
+	}
+	return records, nil
+}
+
+func (k keys) Below(ctx context.Context, dir string) ([]string, error) {
+	dir = k.key(dir)
+	req := under(dir).request()
+	req.KeysOnly = true
+	resp, err := k.read(ctx, req)
+	var below []string
+	for _, kv := range resp.GetKvs() {
+		if !isOwnEntry(kv.Key) {
+			below = append(below, string(kv.Key[len(dir):]))
+		}
+	}
+	return below, err
+}
+
+func (k keys) Commit(ctx context.Context, t kvtree.Txn) error {
+	txn := &pb.TxnRequest{}
+	for _, g := range t.Guards {
+		key := keyOf(k.dir(g.Path), g.Entry)
+		txn.Compare = append(txn.Compare, createdAt(key, revisionOf(g.Entry)))
+		txn.Failure = append(txn.Failure, span{key: key}.get())
+	}
+	for _, r := range t.Unchanged {
+		txn.Compare = append(txn.Compare, modifiedAt(k.key(r.Key), int64(r.Modified))) //nolint:gosec // It came from an int64.
+	}
+	for _, p := range t.Puts {
+		var lease int64
+		if p.Old.Exists() {
+			lease = keepLease
+		} else if p.Ephemeral {
+			lease = k.id
+		}
+		txn.Success = append(txn.Success, put(k.key(p.Old.Key), p.Data, lease))
+	}
+	for _, path := range t.Deletes {
+		txn.Success = append(txn.Success, span{key: k.key(path)}.delete())
+	}
+
+	resp, err := k.txn(ctx, txn)
+	if err != nil || resp.Succeeded {
+		return err
+	}
+	for i, g := range t.Guards {
+		if only(resp.Responses[i]).GetCreateRevision() != revisionOf(g.Entry) {
+			return driver.ErrNoEntry
+		}
+	}
+	return kvtree.ErrConflict
+}
+
+func (k keys) Watch(ctx context.Context, path string, deep bool, fire func()) error {
+	key := k.key(path)
+	if !deep {
+		return k.watchOnce(ctx, span{key: key}, anyChange, fire)
+	}
+	dir := names.Dir(key)
+	return k.watchOnce(ctx, span{key, under(dir).end}, func(e *mvccpb.Event) bool {
+		inside := string(e.Kv.Key) == key || bytes.HasPrefix(e.Kv.Key, []byte(dir))
+		return inside && comesOrGoes(e) && !isOwnEntry(e.Kv.Key)
+	}, fire)
+}

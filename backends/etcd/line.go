@@ -1,0 +1,137 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kvtree"
+)
+
+func (l *lease) dir(path string) string { return l.key(path) + "/" }
+
+func (l *lease) entryPrefix(dir, id string) string { return dir + l.hex + ownMark + id + "." }
+
+func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+	if req.Try > 0 {
+		if err := l.fence(ctx); err != nil {
+			return nil, driverr.NotApplied(err)
+		}
+	}
+	dir := l.dir(path)
+	key := l.entryPrefix(dir, req.ID) + string(req.Kind)
+	if req.Beside != nil {
+		key = fmt.Sprintf("%s.%d", key, req.Beside.Token)
+	}
+	for {
+		fenced := l.fenced.Load()
+		txn := &pb.TxnRequest{
+			Compare: []*pb.Compare{modifiedAt(l.fenceKey, fenced), createdAt(key, 0)},
+			Success: []*pb.RequestOp{put(key, req.Data, l.id), lineSpan(dir).get()},
+			Failure: []*pb.RequestOp{span{key: l.fenceKey}.get(), lineSpan(dir).get()},
+		}
+		if req.Beside != nil {
+			txn.Compare = append(txn.Compare, createdAt(keyOf(dir, *req.Beside), revisionOf(*req.Beside)))
+		}
+		resp, err := l.txn(ctx, txn)
+		if err != nil {
+			return nil, err
+		}
+		line := lineOf(dir, resp.Responses[1].GetResponseRange().GetKvs())
+		if resp.Succeeded || slices.ContainsFunc(line, func(e driver.Entry) bool { return e.ID == req.ID }) {
+			return line, nil
+		}
+		now := only(resp.Responses[0]).GetModRevision()
+		if now == fenced { // So it is the entry beside that has gone.
+			return nil, driver.ErrNoEntry
+		}
+		l.fenced.CompareAndSwap(fenced, now)
+	}
+}
+
+// only returns the key that a get has found, or nil.
+func only(op *pb.ResponseOp) *mvccpb.KeyValue {
+	if kvs := op.GetResponseRange().GetKvs(); len(kvs) > 0 {
+		return kvs[0]
+	}
+	return nil
+}
+
+// fence turns away the joins that are on their way.
+func (l *lease) fence(ctx context.Context) error {
+	resp, err := l.txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{put(l.fenceKey, nil, l.id)}})
+	if err == nil {
+		l.fenced.Store(resp.Header.Revision)
+	}
+	return err
+}
+
+func (l *lease) List(ctx context.Context, path string, _ int) ([]driver.Entry, error) {
+	dir := l.dir(path)
+	resp, err := l.read(ctx, lineSpan(dir).request())
+	return lineOf(dir, resp.GetKvs()), err
+}
+
+func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
+	dir := l.dir(path)
+	target := span{key: keyOf(dir, e)}
+	var fenceErr error
+	if e.Name == "" {
+		// A full database takes no fence, but the entry should go all the same.
+		target, fenceErr = under(l.entryPrefix(dir, e.ID)), l.fence(ctx)
+	}
+	var resp *pb.DeleteRangeResponse
+	err := l.do(ctx, func(v via) (err error) {
+		resp, err = send(ctx, v, pb.NewKVClient(v.cc).DeleteRange, target.delete().GetRequestDeleteRange())
+		return err
+	})
+	if err = cmp.Or(fenceErr, err); err == nil && resp.Deleted == 0 {
+		return driver.ErrNoEntry
+	}
+	return err
+}
+
+func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
+	signal, fire := kvtree.NewSignal()
+	return signal, l.watchOnce(ctx, lineSpan(l.dir(path)), comesOrGoes, fire)
+}
+
+func comesOrGoes(e *mvccpb.Event) bool {
+	return e.Type == mvccpb.Event_DELETE || e.Kv.CreateRevision == e.Kv.ModRevision
+}
+
+func anyChange(*mvccpb.Event) bool { return true }
+
+func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, data []byte) error {
+	key := keyOf(l.dir(path), e)
+	resp, err := l.txn(ctx, &pb.TxnRequest{
+		Compare: []*pb.Compare{createdAt(key, revisionOf(e))},
+		Success: []*pb.RequestOp{put(key, data, keepLease)},
+	})
+	if err == nil && !resp.Succeeded {
+		return driver.ErrNoEntry
+	}
+	return err
+}
+
+func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
+	key := span{key: keyOf(l.dir(path), e)}
+	signal, fire := kvtree.NewSignal()
+	if err := l.watchOnce(ctx, key, anyChange, fire); err != nil {
+		return nil, nil, err
+	}
+	resp, err := l.read(ctx, key.request())
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(resp.Kvs) == 0 || resp.Kvs[0].CreateRevision != revisionOf(e) {
+		return nil, nil, driver.ErrNoEntry
+	}
+	return resp.Kvs[0].Value, signal, nil
+}

@@ -1,0 +1,202 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/coord/coord/driver"
+)
+
+const (
+	// linger keeps a mirror for the question that usually follows at once.
+	linger = 2 * time.Millisecond
+	// maxDeletes is when a mirror has grown enough to be worth replacing.
+	maxDeletes = 4096
+)
+
+// A mirror knows which entries in a span have left, from one read and the
+// unbroken stream of deletes since. A waiter far back mirrors one key, so that
+// the releases ahead of it cost it nothing.
+type mirror struct {
+	ctx context.Context // its cause is why the mirror has ended
+	end context.CancelCauseFunc
+
+	// Guarded by lease.mirrorsMu.
+	users int
+	idle  *time.Timer
+
+	mu      sync.Mutex
+	readAt  int64            // zero until the read is in
+	present map[string]int64 // as read, with the create revision
+	deleted map[string]int64 // since, with the latest delete's revision
+	changed chan struct{}    // nil unless someone waits
+}
+
+var errSpent = errors.New("the mirror is to be replaced")
+
+func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
+	dir := l.dir(path)
+	keys := lineSpan(dir)
+	if len(entries) == 1 {
+		keys = span{key: keyOf(dir, entries[0])}
+	}
+	for {
+		m, first := l.useMirror(keys)
+		// The mirror outlasts this call, which the core may interrupt at any time.
+		if first && !l.spawn(func() { l.load(m, keys) }) {
+			m.end(errDisconnected)
+		}
+		left, err := m.await(ctx, dir, entries)
+		l.releaseMirror(m, keys)
+		if !errors.Is(err, errSpent) {
+			return left, err
+		}
+	}
+}
+
+func (l *lease) useMirror(keys span) (m *mirror, first bool) {
+	l.mirrorsMu.Lock()
+	defer l.mirrorsMu.Unlock()
+	if m = l.mirrors[keys]; m == nil || m.ctx.Err() != nil {
+		m, first = &mirror{}, true
+		m.ctx, m.end = context.WithCancelCause(l.ctx)
+		l.mirrors[keys] = m
+	}
+	m.users++
+	return m, first
+}
+
+func (l *lease) releaseMirror(m *mirror, keys span) {
+	l.mirrorsMu.Lock()
+	defer l.mirrorsMu.Unlock()
+	if m.users--; m.users > 0 {
+		return
+	}
+	if m.idle != nil {
+		m.idle.Reset(linger)
+		return
+	}
+	m.idle = time.AfterFunc(linger, func() {
+		l.mirrorsMu.Lock()
+		defer l.mirrorsMu.Unlock()
+		if m.users > 0 {
+			return
+		}
+		if m.end(errSpent); l.mirrors[keys] == m {
+			delete(l.mirrors, keys)
+		}
+	})
+}
+
+// load starts a mirror's watch and read together. The read is repeated only if
+// it was served first and a write came between the two.
+func (l *lease) load(m *mirror, keys span) {
+	ctx := m.ctx
+	select {
+	case l.reads <- struct{}{}:
+		defer func() { <-l.reads }()
+	case <-ctx.Done():
+		return
+	}
+	read := keys.request()
+	read.KeysOnly = true
+	err := l.do(ctx, func(v via) error {
+		w := l.startWatch(v, keys.watchRequest(pb.WatchCreateRequest_NOPUT), m.apply)
+		context.AfterFunc(ctx, w.stop)
+		for {
+			resp, err := send(ctx, v, pb.NewKVClient(v.cc).Range, read)
+			if err == nil {
+				err = w.started(ctx)
+			}
+			if err != nil {
+				w.stop()
+				return err
+			}
+			if resp.Header.Revision >= w.revision {
+				m.fill(resp)
+				return nil
+			}
+		}
+	})
+	if err != nil {
+		m.end(err)
+	}
+}
+
+func (m *mirror) fill(resp *pb.RangeResponse) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.readAt, m.present = resp.Header.Revision, make(map[string]int64, len(resp.Kvs))
+	for _, kv := range resp.Kvs {
+		m.present[string(kv.Key)] = kv.CreateRevision
+	}
+	m.wake()
+}
+
+// apply takes in whole revisions, so that keys which went together go together here.
+func (m *mirror) apply(deletes []*mvccpb.Event, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil && len(m.deleted) >= maxDeletes {
+		err = errSpent
+	}
+	if err != nil {
+		m.end(err)
+	}
+	if m.ctx.Err() != nil {
+		return
+	}
+	if m.deleted == nil {
+		m.deleted = map[string]int64{}
+	}
+	for _, e := range deletes {
+		m.deleted[string(e.Kv.Key)] = e.Kv.ModRevision
+	}
+	m.wake()
+}
+
+func (m *mirror) wake() {
+	if m.changed != nil {
+		close(m.changed)
+		m.changed = nil
+	}
+}
+
+func (m *mirror) await(ctx context.Context, dir string, entries []driver.Entry) ([]driver.Entry, error) {
+	for {
+		left, changed := m.left(dir, entries)
+		if len(left) > 0 {
+			return left, nil
+		}
+		select {
+		case <-changed:
+		case <-m.ctx.Done():
+			return nil, context.Cause(m.ctx)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (m *mirror) left(dir string, entries []driver.Entry) (left []driver.Entry, changed <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.changed == nil {
+		m.changed = make(chan struct{})
+	}
+	if m.readAt == 0 {
+		return nil, m.changed
+	}
+	for _, e := range entries {
+		key, created := keyOf(dir, e), revisionOf(e)
+		if m.deleted[key] > created || created <= m.readAt && m.present[key] != created {
+			left = append(left, e)
+		}
+	}
+	return left, m.changed
+}
