@@ -99,7 +99,7 @@ func register(section Section, more ...testCase) { cases[section] = append(cases
 
 // casesAtOnce bounds the load of one Run. Cases mostly wait, so it is not tied to
 // the number of cores, as go test's -parallel is.
-const casesAtOnce = 16
+const casesAtOnce = 8
 
 // Run runs the given sections, or all of them, as subtests of t. It returns when
 // they have finished.
@@ -108,12 +108,9 @@ func Run(t *testing.T, h Harness, sections ...Section) {
 	if len(sections) == 0 {
 		sections = allSections
 	}
-	if err := h.check(sections); err != nil {
-		t.Fatal("conformance: ", err)
-	}
-	has, err := h.probe()
+	has, err := h.prepare(sections)
 	if err != nil {
-		t.Fatal(err)
+		t.Fatal("conformance: ", err)
 	}
 
 	r := &runner{h: h, has: has, slots: make(chan struct{}, casesAtOnce)}
@@ -167,6 +164,14 @@ func (r *runner) runOne(t *testing.T, c testCase) {
 	if err := c.check(r.h); err != nil {
 		t.Error(err)
 	}
+}
+
+// prepare checks the harness, and returns what its backend can do.
+func (h Harness) prepare(sections []Section) (capability, error) {
+	if err := h.check(sections); err != nil {
+		return 0, err
+	}
+	return h.probe()
 }
 
 func (h Harness) check(sections []Section) error {

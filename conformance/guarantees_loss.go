@@ -23,6 +23,7 @@ func holderIsCutOff(e *env, s style) {
 			c.heal()
 		},
 	}
+	e.witness()
 	e.together(len(faults), func(i int) {
 		loseToRival(e, s, e.openMortal(fmt.Sprint("holder-", i)), faults[i])
 	})
@@ -44,7 +45,9 @@ func silentDrops(e *env) {
 	const trials = 12
 	timeout := 2 * e.timeout // Several round trips of the slowest link fit in it.
 	step := min(15*time.Millisecond, timeout/250)
+	e.witness()
 	e.together(trials, func(i int) {
+		e.sleep(time.Duration(trials-i) * e.timeout / 40) // The slowest links start first.
 		c := e.open(fmt.Sprint("holder-", i), coord.WithSessionTimeout(timeout))
 		loseToRival(e, asMutex, c, func(c *client, hold coord.Hold) {
 			c.delay(time.Duration(i) * step)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/coord/coord"
 	_ "github.com/coord/coord/backends/all" // Drivers are found by scheme.
@@ -13,6 +14,9 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/testserver"
 )
+
+// timeout leaves renewals room on a machine that runs several servers and is busy.
+const timeout = 3 * time.Second
 
 // Memory returns the harness of a new, empty store. It has no servers to stop.
 func Memory() conformance.Harness {
@@ -77,7 +81,7 @@ func Server(s *testserver.Server, params ...string) conformance.Harness {
 
 func config(s *testserver.Server, params []string) driver.Config {
 	credentials := s.Credentials()
-	cfg := driver.Config{TLS: credentials.TLSConfig(), Params: map[string]string{}}
+	cfg := driver.Config{SessionTimeout: timeout, TLS: credentials.TLSConfig(), Params: map[string]string{}}
 	if s.Kind() != testserver.Consul {
 		cfg.User, cfg.Password = credentials.User, credentials.Password
 	} else if credentials.Token != "" {

@@ -1,0 +1,170 @@
+package conformance_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/coord/coord/conformance"
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/harness"
+	"github.com/coord/coord/internal/testserver"
+)
+
+// A flaw turns a working lease into a broken one.
+type flaw func(t *testing.T, l driver.Lease) driver.Lease
+
+// wrap is the flaw of a type that only embeds a lease.
+func wrap[L interface {
+	~struct{ driver.Lease }
+	driver.Lease
+}](_ *testing.T, l driver.Lease) driver.Lease {
+	return L{l}
+}
+
+func rewrite(f func([]driver.Entry) []driver.Entry) flaw {
+	return func(_ *testing.T, l driver.Lease) driver.Lease { return rewritten{l, f} }
+}
+
+type flawedDriver struct {
+	driver.Driver
+	t    *testing.T
+	flaw flaw
+}
+
+func (d flawedDriver) Connect(cfg driver.Config) (driver.Conn, error) {
+	conn, err := d.Driver.Connect(cfg)
+	return flawedConn{conn, d}, err
+}
+
+type flawedConn struct {
+	driver.Conn
+	d flawedDriver
+}
+
+func (c flawedConn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, error) {
+	l, err := c.Conn.OpenLease(ctx, func(error) {}) // A driver need not tell.
+	if err != nil {
+		return nil, err
+	}
+	return c.d.flaw(c.d.t, l), nil
+}
+
+func with(t *testing.T, h conformance.Harness, f flaw) conformance.Harness {
+	h.Driver = flawedDriver{h.Driver, t, f}
+	return h
+}
+
+func sound(_ *testing.T, l driver.Lease) driver.Lease { return l }
+
+// requireRejected also shows that the case passes without the flaw.
+func requireRejected(t *testing.T, h conformance.Harness, f flaw, name, message string) {
+	t.Helper()
+	if err := conformance.CheckCase(with(t, h, sound), name); err != nil {
+		t.Fatalf("%s rejects the sound driver: %v", name, err)
+	}
+	err := conformance.CheckCase(with(t, h, f), name)
+	if err == nil {
+		t.Fatalf("%s accepts the broken driver", name)
+	}
+	if !strings.HasPrefix(err.Error(), "broken rule: ") || !strings.Contains(err.Error(), "\ntimeline in ") {
+		t.Errorf("the failure lacks its rule or its timeline: %v", err)
+	}
+	if _, failure, _ := strings.Cut(err.Error(), "\n"); !strings.Contains(failure, message) {
+		t.Errorf("%s does not say %q: %v", name, message, err)
+	}
+}
+
+func TestBrokenDriversAreRejected(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct {
+		name            string
+		flaw            flaw
+		byCase, message string
+	}{
+		{"tokens repeat", rewrite(positionsAsTokens), "Locks/Mutex/4-Fencing", "token 1"},
+		{"unfair line", rewrite(newestWaiterFirst), "Elections/Election/2-Order", "want"},
+		{"kinds are forgotten", rewrite(withoutKinds), "Contract/Join", "has the kind"},
+		{"join sees nobody ahead", wrap[joinSeesNobody], "Elections/Latch/1-Exclusion", "exclusion"},
+		{"join is not idempotent", wrap[joinsAgain], "Contract/Join/Idempotent", "the entry was"},
+		{"join is not idempotent, on a lost reply", wrap[joinsAgain], "Locks/Mutex/8-Once/ReplyLost", "the turn of unlucky"},
+		{"join ignores Beside", wrap[ignoresBeside], "Contract/Join/Beside", "List has returned"},
+		{"a join lands after its retry", wrap[ignoresTry], "Locks/Mutex/8-Once/LateRequest", `["successor" "retried"]`},
+		{"a join lands after its leave", wrap[admitsLateJoins], "Elections/Selector/6-NothingLeft/LateJoin", `["holder" "late"]`},
+		{"leave does nothing", wrap[neverLeaves], "Locks/Mutex/6-NothingLeft/Cancel", `["holder" "while waiting"]`},
+		{"lease outlives close", wrap[outlivesClose], "Locks/Mutex/10-Close", `["holder" "rival"]`},
+		{"timeout is overstated", wrap[overstatesTimeout], "Locks/Mutex/3-ToldFirst/SilentDrops", "told first"},
+		{"renewal is not sent", wrap[neverRenews], "Contract/Renew/Promise", "too soon"},
+		{"wake-up is dropped", wrap[dropsWakeUps], "Contract/AwaitLeave", "waiting for AwaitLeave to return"},
+		{"wake-up is dropped, for a waiter", wrap[dropsWakeUps], "Locks/Mutex/Reentrancy", "the turn of rival"},
+		{"own entry is not watched", wrap[watchesOnlyTheFirst], "Locks/Mutex/5-Contexts/EntryLostBeforeTurn", "exclusion"},
+		{"line never signals", wrap[neverSignals], "Elections/Election/Leader", `the report "first"`},
+		{"panic on the session's goroutine", wrap[panicsInWatch], "Locks/Mutex/2-Order", "the driver's AwaitLeave panicked: out of cheese"},
+		{"names match by prefix", func(_ *testing.T, l driver.Lease) driver.Lease {
+			return &matchesPrefixes{Lease: l, paths: map[string]bool{}}
+		}, "Locks/Mutex/9-Names", "the turn of /a "},
+		{"leave hangs", func(t *testing.T, l driver.Lease) driver.Lease {
+			return hangsInLeave{l, t.Context().Done()}
+		}, "Locks/Mutex/TryLock", "the driver hangs in Leave"},
+		{"goroutine outlives close", func(t *testing.T, l driver.Lease) driver.Lease {
+			go func() { <-t.Context().Done() }()
+			return l
+		}, "Locks/Mutex/10-Close/Goroutines", "broken_test.go"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			// The clock is fake, so the suite's long waits for what never comes cost nothing.
+			synctest.Test(t, func(t *testing.T) {
+				requireRejected(t, harness.Memory(), test.flaw, test.byCase, test.message)
+				t.Cleanup(func() { time.Sleep(time.Hour) }) // What hung can now end.
+			})
+		})
+	}
+}
+
+// Only a real network can lose a renewal behind the driver's back.
+func TestUnconfirmedRenewalIsRejected(t *testing.T) {
+	t.Parallel()
+	h := harness.Server(testserver.New(t, testserver.Etcd, testserver.Options{}))
+	requireRejected(t, h, wrap[renewsUnconfirmed], "Contract/Renew/Confirmed", "no answer from the server")
+	requireRejected(t, h, wrap[renewsUnconfirmed], "Locks/Mutex/3-ToldFirst/CutOff", "told first")
+}
+
+type connectFunc func(driver.Config) (driver.Conn, error)
+
+func (f connectFunc) Connect(cfg driver.Config) (driver.Conn, error) { return f(cfg) }
+
+func TestBadHarnessesAreRefused(t *testing.T) {
+	t.Parallel()
+	nothing := func(context.Context) error { return nil }
+	for message, spoil := range map[string]func(*testing.T, *conformance.Harness){
+		"Harness.Driver is nil": func(_ *testing.T, h *conformance.Harness) { h.Driver = nil },
+		"RegainQuorum is nil":   func(_ *testing.T, h *conformance.Harness) { h.LoseQuorum = nothing },
+		"LoseQuorum is nil":     func(_ *testing.T, h *conformance.Harness) { h.RegainQuorum = nothing },
+		"missing port":          func(_ *testing.T, h *conformance.Harness) { h.Addrs = []string{"127.0.0.1"} },
+		"are both set":          func(_ *testing.T, h *conformance.Harness) { h.Addrs = []string{"127.0.0.1:1"} },
+		"the least is 100ms":    func(_ *testing.T, h *conformance.Harness) { h.Config.SessionTimeout = 2 },
+		"takes one name":        func(_ *testing.T, h *conformance.Harness) { h.Config.Hosts = nil },
+		"the driver's Connect panicked": func(_ *testing.T, h *conformance.Harness) {
+			h.Driver = connectFunc(func(driver.Config) (driver.Conn, error) { panic("no") })
+		},
+		"the driver hangs in Connect": func(t *testing.T, h *conformance.Harness) {
+			h.Driver = connectFunc(func(driver.Config) (driver.Conn, error) {
+				<-t.Context().Done()
+				return nil, t.Context().Err()
+			})
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			h := harness.Memory()
+			spoil(t, &h)
+			if err := conformance.CheckHarness(h); err == nil || !strings.Contains(err.Error(), message) {
+				t.Errorf("got %v, want an error with %q", err, message)
+			}
+		})
+	}
+	if err := conformance.CheckHarness(harness.Memory(), "locks"); err == nil || !strings.Contains(err.Error(), `unknown section "locks"`) {
+		t.Errorf("got %v, want an unknown section", err)
+	}
+}

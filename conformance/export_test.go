@@ -1,0 +1,24 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// CheckCase runs the case that has a name such as "Locks/Mutex/2-Order".
+func CheckCase(h Harness, name string) error {
+	section, rest, _ := strings.Cut(name, "/")
+	among := cases[Section(section)]
+	i := slices.IndexFunc(among, func(c testCase) bool { return c.name == rest })
+	if i < 0 {
+		panic(fmt.Sprintf("there is no case %q", name))
+	}
+	return among[i].check(h)
+}
+
+// CheckHarness does what Run does before the first case.
+func CheckHarness(h Harness, sections ...Section) error {
+	_, err := h.prepare(sections)
+	return err
+}
