@@ -148,8 +148,12 @@ func (e *env) together(n int, f func(i int)) {
 // catch, when deferred, turns a panic into the case's failure.
 func (e *env) catch(where string) {
 	if r := recover(); r != nil {
-		e.errorf("%s panicked: %v\n%s", where, r, debug.Stack())
+		e.panicked(where, r)
 	}
+}
+
+func (e *env) panicked(where string, value any) {
+	e.errorf("%s panicked: %v\n%s", where, value, debug.Stack())
 }
 
 // logf adds to the timeline, which stops at the first failure.

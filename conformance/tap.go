@@ -110,12 +110,14 @@ func guard[T any](ctx context.Context, t *tap, method string, f func(context.Con
 	e.calls[pending] = struct{}{}
 	e.mu.Unlock()
 	defer func() {
+		if r := recover(); r != nil {
+			e.panicked("the driver's "+method, r)
+			err = errPanicked
+		}
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		delete(e.calls, pending)
 	}()
-	defer e.catch("the driver's " + method)
-	err = errPanicked
 	return f(ctx)
 }
 
