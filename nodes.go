@@ -55,7 +55,7 @@ type Node struct {
 	Data []byte
 	// Version starts at zero and rises with each Set.
 	Version int64
-	// Created tells apart two nodes that have had the same path.
+	// Created is higher for a later node of the same path.
 	Created uint64
 	// Ephemeral is true for a node that ends with a lease.
 	Ephemeral bool

@@ -49,7 +49,7 @@ func IfVersion(version int64) Condition {
 
 // IfHeld makes a write fail with ErrLost unless a hold of the same session still
 // owns its lock. So a holder that was paused past its lease cannot overwrite its
-// successor's data.
+// successor's data. The hold must be a lock's, a semaphore's or a term's.
 func IfHeld(hold Hold) Condition {
 	return func(c *conditions) error {
 		if hold == nil {

@@ -5,7 +5,11 @@ import "context"
 // Nodes is implemented by a [Lease] that offers a tree of data nodes, which
 // behaves as ZooKeeper's does. The root, "/", always exists and is never
 // written. Reads reflect every write that finished before the call. Entries are
-// not nodes. No method sends a write again if it may have been applied.
+// not nodes.
+//
+// No method sends a write again if it may have been applied. Once a Create or
+// Delete has been answered, an earlier one of the same path and lease that was
+// not must never take effect on a later node.
 type Nodes interface {
 	Get(ctx context.Context, path string) (Node, error)
 	// Children returns names, in any order.
@@ -28,7 +32,7 @@ type Node struct {
 	Data []byte
 	// Version starts at zero and rises with each Set.
 	Version int64
-	// Created differs between two nodes that had the same path.
+	// Created is higher for a later node of the same path.
 	Created   uint64
 	Ephemeral bool
 	// Owned is true for an ephemeral node of the lease that read it.

@@ -2,6 +2,7 @@
 package all
 
 import (
+	_ "github.com/coord/coord/backends/consul"    // consul://
 	_ "github.com/coord/coord/backends/etcd"      // etcd://
 	_ "github.com/coord/coord/backends/memory"    // mem://
 	_ "github.com/coord/coord/backends/zookeeper" // zk://, zookeeper://

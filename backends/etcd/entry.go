@@ -2,14 +2,14 @@ package etcd
 
 import (
 	"bytes"
-	"cmp"
-	"slices"
 	"strconv"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/names"
 )
 
 // An entry is a leased key directly under its line's path, whose name starts with
@@ -32,9 +32,7 @@ func lineSpan(dir string) span { return span{dir + "0", dir + "g"} }
 
 // isOwnEntry reports whether a key is one of our entries, on any line.
 func isOwnEntry(key []byte) bool {
-	name := key[bytes.LastIndexByte(key, '/')+1:]
-	rest := bytes.TrimLeft(name, "0123456789abcdef")
-	return len(rest) < len(name) && bytes.HasPrefix(rest, []byte(ownMark))
+	return names.IsEntry(string(key[bytes.LastIndexByte(key, '/')+1:]))
 }
 
 // keyOf returns an entry's key. Stock clients use theirs again and again, so an
@@ -46,45 +44,33 @@ func keyOf(dir string, e driver.Entry) string {
 
 func revisionOf(e driver.Entry) int64 { return int64(e.Token) } //nolint:gosec // It came from an int64.
 
-type contender struct {
-	driver.Entry
-	place uint64
-}
-
-func parseContender(dir string, kv *mvccpb.KeyValue) (contender, bool) {
+func parseContender(dir string, kv *mvccpb.KeyValue) (kvtree.Contender, bool) {
 	base, ok := bytes.CutPrefix(kv.Key, []byte(dir))
 	var buf [24]byte
 	lease := strconv.AppendInt(buf[:0], kv.Lease, 16)
 	if !ok || kv.Lease == 0 || !bytes.HasPrefix(base, lease) || bytes.IndexByte(base, '/') >= 0 {
-		return contender{}, false
+		return kvtree.Contender{}, false
 	}
 	name := string(base) + "/" + strconv.FormatInt(kv.CreateRevision, 10)
 	token := uint64(kv.CreateRevision) //nolint:gosec // A revision is positive.
-	c := contender{driver.Entry{Name: name, Kind: driver.Lock, Token: token, Data: kv.Value}, token}
+	c := kvtree.Contender{Entry: driver.Entry{Name: name, Kind: driver.Lock, Token: token, Data: kv.Value}, Place: token}
 	if rest, ours := strings.CutPrefix(name[len(lease):len(base)], ownMark); ours {
 		id, rest, _ := strings.Cut(rest, ".")
 		kind, place, shares := strings.Cut(rest, ".")
 		c.ID, c.Kind = id, driver.Kind(kind)
 		if shares {
-			c.place, _ = strconv.ParseUint(place, 10, 64)
+			c.Place, _ = strconv.ParseUint(place, 10, 64)
 		}
 	}
 	return c, true
 }
 
 func lineOf(dir string, kvs []*mvccpb.KeyValue) []driver.Entry {
-	contenders := make([]contender, 0, len(kvs))
+	contenders := make([]kvtree.Contender, 0, len(kvs))
 	for _, kv := range kvs {
 		if c, ok := parseContender(dir, kv); ok {
 			contenders = append(contenders, c)
 		}
 	}
-	slices.SortFunc(contenders, func(a, b contender) int {
-		return cmp.Or(cmp.Compare(a.place, b.place), cmp.Compare(a.Token, b.Token))
-	})
-	line := make([]driver.Entry, len(contenders))
-	for i, c := range contenders {
-		line[i] = c.Entry
-	}
-	return line
+	return kvtree.Line(contenders)
 }

@@ -35,7 +35,7 @@ func NewURL() string { return "mem://" + strings.ToLower(rand.Text()) }
 // Like the other faults, it panics if the session is on another backend.
 func Disconnect(s coord.Session) { connOf(s).setLink(errDisconnected) }
 
-// Reconnect undoes [Disconnect]. The session is Reconnected a moment later.
+// Reconnect undoes [Disconnect]. The session is Reconnected within a second.
 func Reconnect(s coord.Session) { connOf(s).setLink(nil) }
 
 // Expire ends a session's lease, as a server does after the timeout. When it

@@ -16,6 +16,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -72,7 +73,7 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 	if c.dialTCP == nil {
 		c.dialTCP = new(net.Dialer).DialContext
 	}
-	params := address.Params{Values: cfg.Params}
+	params := address.Params{Values: maps.Clone(cfg.Params)}
 	if len(c.acl) == 0 {
 		c.acl = aclOf(&params, cfg)
 	}

@@ -25,6 +25,7 @@ type URL struct {
 
 var (
 	schemeSyntax = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*$`)
+	nameSyntax   = regexp.MustCompile(`^[a-z][a-z0-9_.-]{0,31}$`)
 	hostSyntax   = regexp.MustCompile(`^(\[[^\]]+\]|[\pL\pN_.-]+)(?::(.*))?$`)
 )
 
@@ -133,6 +134,9 @@ func parseParams(query string) (map[string]string, error) {
 		}
 		name, value, _ := strings.Cut(pair, "=")
 		name = strings.ToLower(strings.TrimSpace(name))
+		if !nameSyntax.MatchString(name) { // It may be a secret that lacks its "=".
+			return nil, fmt.Errorf("URL parameter number %d is not of the form name=value", len(params)+1)
+		}
 		if _, repeated := params[name]; repeated {
 			return nil, fmt.Errorf("URL parameter %q is given twice", name)
 		}

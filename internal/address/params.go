@@ -1,6 +1,7 @@
 package address
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strconv"
@@ -58,7 +59,7 @@ func (p *Params) File(name string) []byte {
 	switch {
 	case err != nil:
 		p.Fail(name, "names a file that cannot be read: "+err.Error())
-	case len(content) == 0:
+	case len(bytes.TrimSpace(content)) == 0:
 		p.Fail(name, "names an empty file")
 	}
 	return content

@@ -73,18 +73,32 @@ func (e Event) attrs() []slog.Attr {
 	return attrs
 }
 
-// emitLater queues an event for unlock. The caller holds s.mu.
-func (s *Session) emitLater(ctx context.Context, e Event) {
-	s.queued = append(s.queued, func() { s.emit(ctx, e) })
+// report queues an event about a ticket, whose Duration began at since. The
+// caller holds s.mu.
+func (t *ticket) report(ctx context.Context, kind EventKind, since time.Time, err error) {
+	s := t.session()
+	if len(s.cfg.Hooks) == 0 && s.cfg.Log.Handler() == slog.DiscardHandler {
+		return
+	}
+	e := Event{Kind: kind, Path: t.claim.Path, Lock: t.claim.Kind, Token: t.token(), Duration: time.Since(since), Err: err}
+	// While the queue is not empty, another goroutine is draining it, in order.
+	if t.events = append(t.events, func() { s.emit(ctx, e) }); len(t.events) == 1 {
+		s.reporting = append(s.reporting, t)
+	}
 }
 
-// unlock releases s.mu and then reports the queued events, so that no user code
+// unlock releases s.mu and then emits the queued events, so that no user code
 // runs under the lock, or before every holder has been told of a loss.
 func (s *Session) unlock() {
-	queued := s.queued
-	s.queued = nil
-	s.mu.Unlock()
-	for _, emit := range queued {
-		emit()
+	reporting := s.reporting
+	s.reporting = nil
+	for _, t := range reporting {
+		for ; len(t.events) > 0; t.events = t.events[1:] {
+			emit := t.events[0]
+			s.mu.Unlock()
+			emit()
+			s.mu.Lock()
+		}
 	}
+	s.mu.Unlock()
 }

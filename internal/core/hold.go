@@ -63,7 +63,7 @@ func (t *ticket) newHold(ctx context.Context, term bool) *Hold {
 	t.holds = append(t.holds, h)
 	t.owners++
 	if term {
-		t.session().emitLater(h.ctx, t.event(EventElected, t.asked, nil))
+		t.report(h.ctx, EventElected, t.asked, nil)
 	}
 	return h
 }
@@ -115,7 +115,7 @@ func (h *Hold) end(cause error) {
 	}
 	t.holds = slices.DeleteFunc(t.holds, func(other *Hold) bool { return other == h })
 	if h.term {
-		t.session().emitLater(h.ctx, t.event(EventDeposed, h.since, cause))
+		t.report(h.ctx, EventDeposed, h.since, cause)
 	}
 }
 
@@ -161,7 +161,7 @@ func (h *Hold) release() error {
 	last := t.owners == 0
 	if last {
 		if t.active() {
-			s.emitLater(h.ctx, t.event(EventReleased, t.held, nil))
+			t.report(h.ctx, EventReleased, t.held, nil)
 		}
 		t.leave()
 	}

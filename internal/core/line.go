@@ -106,7 +106,7 @@ func (ln *line) relist(entries []driver.Entry, start mark) {
 }
 
 // merge adds the entries that are new and matter: those up to the index own, or
-// up to the last of our tickets. It returns a slot for each entry up to there.
+// up to the last that is known. It returns a slot for each entry up to there.
 func (ln *line) merge(entries []driver.Entry, own int, start mark) []*slot {
 	var departed map[string]*slot
 	for d := start.departed.next; d != nil; d = d.next {
@@ -120,7 +120,7 @@ func (ln *line) merge(entries []driver.Entry, own int, start mark) []*slot {
 	for i, e := range entries {
 		if listed[i] = ln.byName[e.Name]; listed[i] == nil {
 			listed[i] = departed[e.Name]
-		} else if listed[i].ticket != nil {
+		} else {
 			last = max(last, i)
 		}
 	}
@@ -167,15 +167,9 @@ func (ln *line) applyListing(listed []*slot, start mark) map[*ticket]bool {
 			ahead.add(sl.entry.Kind)
 		}
 	}
-	// The listing was cut behind the last of ours, so it says nothing about the
-	// foreign entries there. Those ahead of it, and our own, it does cover.
-	covered := 0
-	if len(listed) > 0 {
-		covered = slices.Index(ln.slots, listed[len(listed)-1]) + 1
-	}
 	var gone []*slot
-	for i, sl := range ln.slots {
-		if sl.seen != now && sl.learned < start.at && (i < covered || sl.ticket != nil) {
+	for _, sl := range ln.slots {
+		if sl.seen != now && sl.learned < start.at {
 			gone = append(gone, sl)
 		}
 	}

@@ -45,12 +45,12 @@ type Session struct {
 	workers  sync.WaitGroup
 	close    func() error
 
-	mu       sync.Mutex
-	lease    *lease // the newest, even if lost
-	link     *stateLink
-	trouble  error // why the session is not healthy
-	closeErr error
-	queued   []func()
+	mu        sync.Mutex
+	lease     *lease // the newest, even if lost
+	link      *stateLink
+	trouble   error // why the session is not healthy
+	closeErr  error
+	reporting []*ticket // whose events unlock will emit
 }
 
 // Sealed is embedded in coord.Session. It keeps other implementations out, and
@@ -87,6 +87,9 @@ func Open(ctx context.Context, cfg Config) (*Session, error) {
 
 // connect opens the first lease.
 func (s *Session) connect(caller context.Context) (*lease, error) {
+	if err := caller.Err(); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(caller, s.cfg.ConnectTimeout)
 	defer cancel()
 	var last error

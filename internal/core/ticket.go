@@ -35,9 +35,10 @@ type ticket struct {
 	mustList bool  // only a listing can show that the turn has come
 	granted  time.Time
 	held     time.Time
-	holds    []*Hold // those that have not ended
-	owners   int     // holds not yet released, ended or not
-	writes   int     // fenced writes that may yet be applied
+	holds    []*Hold  // those that have not ended
+	owners   int      // holds not yet released, ended or not
+	writes   int      // fenced writes that may yet be applied
+	events   []func() // not yet emitted in full
 	leaving  bool
 	vanished bool // the entry was gone before Leave
 }
@@ -97,7 +98,7 @@ func (t *ticket) acquire(ctx context.Context) (*Hold, error) {
 		return nil, ctx.Err()
 	}
 	t.held = time.Now()
-	s.emitLater(ctx, t.event(EventAcquired, t.asked, nil))
+	t.report(ctx, EventAcquired, t.asked, nil)
 	return t.newHold(ctx, t.claim.Role == Leader), nil
 }
 
@@ -151,10 +152,6 @@ func (t *ticket) token() uint64 {
 	return t.slot.entry.Token
 }
 
-func (t *ticket) event(kind EventKind, since time.Time, err error) Event {
-	return Event{Kind: kind, Path: t.claim.Path, Lock: t.claim.Kind, Token: t.token(), Duration: time.Since(since), Err: err}
-}
-
 // end tells the ticket's waiter or holders. It leaves the entry alone. The
 // caller holds s.mu.
 func (t *ticket) end(cause error) {
@@ -169,7 +166,7 @@ func (t *ticket) end(cause error) {
 	if errors.Is(cause, ErrClosed) {
 		kind = EventReleased
 	}
-	t.session().emitLater(t.holds[0].ctx, t.event(kind, t.held, cause))
+	t.report(t.holds[0].ctx, kind, t.held, cause)
 	for _, h := range slices.Clone(t.holds) {
 		h.end(cause)
 	}

@@ -10,7 +10,7 @@ import (
 // A Store is a flat, linearizable key-value store. Keys are paths relative to
 // the namespace. Its errors follow the rules of package driver.
 type Store interface {
-	// Read returns a record for each key, all from one moment.
+	// Read returns a record for each key.
 	Read(ctx context.Context, keys ...string) ([]Record, error)
 	// Below returns the keys under a directory, which ends in a slash, without
 	// that prefix. It may cut them after their next slash. Entries are not keys.

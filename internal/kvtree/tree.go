@@ -36,36 +36,52 @@ func (t *Tree) Get(ctx context.Context, path string) (driver.Node, error) {
 	if path == "/" {
 		return driver.Node{}, nil
 	}
+	records, err := t.store.Read(ctx, path)
+	if err != nil {
+		return driver.Node{}, err
+	}
+	r := records[0]
+	if !r.Exists() {
+		r, err = t.resolve(ctx, path)
+	}
+	return r.Node, err
+}
+
+// resolve finds out about a node whose key was absent a moment ago. It returns
+// the key if that has come since, an absent record if keys below imply the node,
+// and otherwise ErrNoNode.
+func (t *Tree) resolve(ctx context.Context, path string) (Record, error) {
 	parent, _ := names.Split(path)
-	var before []Record
-	for {
-		records, err := t.store.Read(ctx, path, counterKey(parent))
+	for before := []Record(nil); ; {
+		children, err := t.children(ctx, path)
+		if err != nil {
+			return Record{}, err
+		}
+		records, err := t.store.Read(ctx, path)
 		switch {
 		case err != nil:
-			return driver.Node{}, err
+			return Record{}, err
 		case records[0].Exists():
-			return records[0].Node, nil
-		case before != nil && before[1].Modified == records[1].Modified:
-			// The children were not those of a node that came and went meanwhile.
-			return driver.Node{}, nil
+			return records[0], nil
+		case len(children) == 0:
+			return Record{}, driver.ErrNoNode
 		}
-		if err := t.implied(ctx, path, nil, driver.ErrNoNode); err != nil {
-			return driver.Node{}, err
+		// The children may have been those of a node that came and went meanwhile.
+		counter, err := t.store.Read(ctx, counterKey(parent))
+		if err != nil || before != nil && before[0].Modified == counter[0].Modified {
+			return records[0], err
 		}
-		before = records
+		before = counter
 	}
 }
 
-// implied returns yes if there are nodes under path, and no if there are none.
-func (t *Tree) implied(ctx context.Context, path string, yes, no error) error {
+// requireLeaf returns otherwise if there are nodes under path.
+func (t *Tree) requireLeaf(ctx context.Context, path string, otherwise error) error {
 	children, err := t.children(ctx, path)
-	switch {
-	case err != nil:
-		return err
-	case len(children) > 0:
-		return yes
+	if err == nil && len(children) > 0 {
+		return otherwise
 	}
-	return no
+	return err
 }
 
 func (t *Tree) children(ctx context.Context, path string) ([]string, error) {

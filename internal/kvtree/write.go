@@ -1,6 +1,7 @@
 package kvtree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ func (t *Tree) Create(ctx context.Context, path string, req driver.CreateRequest
 		case node.Exists():
 			return Txn{}, driver.ErrExists
 		default:
-			if err := t.implied(ctx, path, driver.ErrExists, nil); err != nil {
+			if err := t.requireLeaf(ctx, path, driver.ErrExists); err != nil {
 				return Txn{}, err
 			}
 		}
@@ -68,9 +69,18 @@ func (t *Tree) requireParent(ctx context.Context, txn *Txn, parent Record) error
 		return nil
 	}
 	txn.put(Put{Old: parent})
-	_, err := t.Get(ctx, parent.Key)
+	err := t.requireImplied(ctx, parent.Key)
 	if errors.Is(err, driver.ErrNoNode) {
 		return driver.ErrNoParent
+	}
+	return err
+}
+
+// requireImplied checks that a node whose key was absent exists all the same.
+func (t *Tree) requireImplied(ctx context.Context, path string) error {
+	r, err := t.resolve(ctx, path)
+	if r.Exists() {
+		return ErrConflict
 	}
 	return err
 }
@@ -94,7 +104,7 @@ func (t *Tree) Set(ctx context.Context, path string, data []byte, cond driver.Co
 			}
 			if put = (Put{Old: records[0]}); put.Old.Exists() {
 				put.Data = data
-			} else if _, err := t.Get(ctx, path); err != nil {
+			} else if err := t.requireImplied(ctx, path); err != nil {
 				return Txn{}, err
 			}
 			txn := Txn{Guards: cond.Guards}
@@ -121,12 +131,10 @@ func (t *Tree) Delete(ctx context.Context, path string, cond driver.Condition) e
 		node, counter := records[0], records[1]
 		err = checkVersion(node, cond)
 		switch {
-		case !node.Exists() && err != nil:
-			err = t.implied(ctx, path, err, driver.ErrNoNode)
 		case !node.Exists():
-			err = t.implied(ctx, path, driver.ErrNotEmpty, driver.ErrNoNode)
+			err = cmp.Or(t.requireImplied(ctx, path), err, driver.ErrNotEmpty)
 		case err == nil && !node.Ephemeral:
-			err = t.implied(ctx, path, driver.ErrNotEmpty, nil)
+			err = t.requireLeaf(ctx, path, driver.ErrNotEmpty)
 		}
 
 		txn := Txn{Guards: cond.Guards, Unchanged: []Record{node, counter}, Deletes: []string{path}}
@@ -174,10 +182,12 @@ func (t *Tree) update(ctx context.Context, key string, plan func() (Txn, error))
 	for conflicts := 0; ; conflicts++ {
 		began := time.Now()
 		txn, err := plan()
-		if err != nil {
-			return driverr.NotApplied(err)
+		if err == nil {
+			err = t.store.Commit(ctx, txn)
+		} else {
+			err = driverr.NotApplied(err)
 		}
-		if err = t.store.Commit(ctx, txn); !errors.Is(err, ErrConflict) {
+		if !errors.Is(err, ErrConflict) {
 			return err
 		}
 		select {

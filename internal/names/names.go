@@ -21,7 +21,12 @@ const (
 const Reserved = "_coord"
 
 // entryName matches the names of entries that lie among nodes: ZooKeeper's, and etcd's.
-var entryName = regexp.MustCompile(`^_c_[0-9a-f-]{32,36}-(lock-|latch-|lease-|__READ__|__WRIT__)-?[0-9]{9,10}$|^[0-9a-f]+_coord_`)
+var entryName = regexp.MustCompile(`^_c_[0-9a-f-]{32,36}-(lock-|latch-|lease-|__READ__|__WRIT__)-?[0-9]{9,10}$|^[0-9a-f]+_coord_[0-9a-f-]{36}\.`)
+
+// IsEntry reports whether a segment is the name of an entry.
+func IsEntry(segment string) bool {
+	return strings.Contains(segment, "_c") && entryName.MatchString(segment)
+}
 
 // Clean checks a path and drops its trailing slash. The root is legal.
 func Clean(path string) (string, error) {
@@ -57,7 +62,7 @@ func checkSegment(segment string) error {
 		return fmt.Errorf("has the relative segment %q", segment)
 	case segment == Reserved:
 		return fmt.Errorf("has the reserved segment %q", segment)
-	case strings.Contains(segment, "_c") && entryName.MatchString(segment):
+	case IsEntry(segment):
 		return fmt.Errorf("has the segment %q, which is the name of a lock entry", segment)
 	case strings.TrimSpace(segment) != segment:
 		return fmt.Errorf("has white space around the segment %q", segment)

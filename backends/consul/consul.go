@@ -1,0 +1,163 @@
+// Package consul is the backend for HashiCorp Consul.
+//
+//	consul://[user:password@]host[:8500][,host...][/namespace][?params]
+//
+// The hosts are tried in order. A user and password are for HTTP basic
+// authentication. Its own parameters are:
+//
+//	token          an ACL token
+//	token_file     a file that holds one
+//	native_locks   true to share locks with api.Lock; see [Options]
+//	agent_session  true to do without a catalog node; see [Options]
+//
+// Consul's environment variables for the token, basic authentication and TLS,
+// such as CONSUL_HTTP_TOKEN and CONSUL_CACERT, fill in what the URL leaves out.
+//
+// Consul grants no session timeout below its session_ttl_min, 10 s by default,
+// and frees a crashed holder's locks only after twice the timeout.
+package consul
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"unicode"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/address"
+)
+
+func init() { driver.Register("consul", backend{}) }
+
+// Options are the choices that a URL makes with parameters.
+type Options struct {
+	// NativeLocks makes each holder of a mutex or election also take api.Lock's
+	// lock on the key that spells its path. It costs more round trips, and users
+	// of api.Lock do not queue.
+	NativeLocks bool
+	// AgentSession binds the session to the agent's node instead of the catalog
+	// node "coord". It needs no right to register that node, but stopping the
+	// agent then frees a holder's locks before the holder is told.
+	AgentSession bool
+}
+
+// FromClient returns a driver for coord.OpenDriver that uses a client's address,
+// credentials and connections. Give the client no overall timeout below ten
+// seconds, and room for 32 idle connections.
+func FromClient(client *api.Client, opts Options) driver.Driver {
+	return backend{client: client, borrowed: true, opts: opts}
+}
+
+type backend struct {
+	client   *api.Client
+	borrowed bool
+	opts     Options
+}
+
+func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
+	switch {
+	case b.borrowed && b.client == nil:
+		return nil, errors.New("the Consul client is nil")
+	case b.borrowed && cfg.TLS != nil:
+		return nil, errors.New("WithTLS does not apply to a ready Consul client")
+	case !b.borrowed && len(cfg.Hosts) == 0:
+		return nil, errors.New("no Consul host is given")
+	}
+	if err := cfg.CheckParams("token", "token_file", "native_locks", "agent_session"); err != nil {
+		return nil, err
+	}
+	params := address.Params{Values: maps.Clone(cfg.Params)}
+	c := &conn{cfg: cfg, opts: b.opts, pollers: map[topic]*poller{}}
+	c.opts.NativeLocks = params.Bool("native_locks") || b.opts.NativeLocks
+	c.opts.AgentSession = params.Bool("agent_session") || b.opts.AgentSession
+	token := strings.TrimSpace(params.Secret("token_file", params.Text("token")))
+	if params.Err != nil {
+		return nil, params.Err
+	}
+	if strings.ContainsFunc(token, unicode.IsControl) {
+		return nil, errors.New("the Consul token has a line break or another control character")
+	}
+
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	if b.borrowed {
+		c.agents = []*agent{borrowedAgent(b.client)}
+	} else if err := c.addAgents(token); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (c *conn) addAgents(token string) error {
+	env := api.DefaultConfig()
+	base := api.Config{Scheme: "http", Token: token, HttpAuth: env.HttpAuth}
+	if c.cfg.User != "" {
+		base.HttpAuth = &api.HttpBasicAuth{Username: c.cfg.User, Password: c.cfg.Password}
+	}
+	var secure *tls.Config
+	if c.cfg.TLS != nil || env.Scheme == "https" {
+		fromEnv, err := api.SetupTLSConfig(&env.TLSConfig)
+		if err != nil {
+			return fmt.Errorf("TLS from Consul's environment variables: %w", err)
+		}
+		base.Scheme, secure = "https", cmp.Or(c.cfg.TLS, fromEnv).Clone()
+		secure.RootCAs = cmp.Or(secure.RootCAs, fromEnv.RootCAs)
+		secure.ServerName = cmp.Or(secure.ServerName, fromEnv.ServerName)
+		if len(secure.Certificates) == 0 {
+			secure.Certificates = fromEnv.Certificates
+		}
+	}
+	for _, base.Address = range c.cfg.Addrs("8500") {
+		a, err := newAgent(base, secure)
+		if err != nil {
+			return err
+		}
+		c.agents = append(c.agents, a)
+	}
+	return nil
+}
+
+type conn struct {
+	cfg    driver.Config
+	opts   Options
+	agents []*agent
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu      sync.Mutex
+	turn    int
+	link    *link // nil until needed
+	pollers map[topic]*poller
+}
+
+// spawn starts a goroutine that ends with c.ctx, unless that has ended. The
+// caller holds c.mu.
+func (c *conn) spawn(f func()) bool {
+	if c.ctx.Err() != nil {
+		return false
+	}
+	c.workers.Go(f)
+	return true
+}
+
+func (c *conn) Close() error {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.workers.Wait()
+	for _, a := range c.agents {
+		a.close()
+	}
+	return nil
+}
+
+// key returns the key that spells a path. Consul's keys have no leading slash.
+func (c *conn) key(path string) string { return (c.cfg.Namespace + path)[1:] }
