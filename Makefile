@@ -10,7 +10,7 @@ MODULES := . $(dir $(wildcard examples/*/go.mod))
 # Tests mostly wait for timeouts, so more of them run at once than there are cores.
 TEST := go test -race -count=1 -p 4 -parallel 32
 
-FUZZTIME ?= 10s
+FUZZTIME ?= 100000x
 
 .PHONY: test test-cluster soak bench scale fuzz lint
 
@@ -33,7 +33,7 @@ scale:
 
 fuzz:
 	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ target; do \
-		(cd "$$(dirname "$$file")" && go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME)) || exit; \
+		(cd "$$(dirname "$$file")" && go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x) || exit; \
 	done
 
 lint: $(LINTER)

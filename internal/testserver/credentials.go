@@ -28,6 +28,7 @@ type Credentials struct {
 
 	bundleFile string // key and certificate together, as ZooKeeper wants them
 	tls        *tls.Config
+	etcdRoot   *tls.Config // with a certificate that names the user
 }
 
 // Credentials returns the zero value unless the server is secure.
@@ -57,6 +58,11 @@ func NewCredentials(dir string) (Credentials, error) {
 	if err != nil {
 		return Credentials{}, err
 	}
+	const user = "root"
+	named, err := issue(&x509.Certificate{Subject: pkix.Name{CommonName: user}}, ca)
+	if err != nil {
+		return Credentials{}, err
+	}
 	key, err := x509.MarshalPKCS8PrivateKey(leaf.PrivateKey)
 	if err != nil {
 		return Credentials{}, err
@@ -67,11 +73,12 @@ func NewCredentials(dir string) (Credentials, error) {
 		CAFile:     filepath.Join(dir, "ca.pem"),
 		CertFile:   filepath.Join(dir, "cert.pem"),
 		KeyFile:    filepath.Join(dir, "key.pem"),
-		User:       "root",
+		User:       user,
 		Password:   rand.Text(),
 		Token:      rand.Text(),
 		bundleFile: filepath.Join(dir, "bundle.pem"),
 		tls:        &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*leaf}, MinVersion: tls.VersionTLS12},
+		etcdRoot:   &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*named}, MinVersion: tls.VersionTLS12},
 	}
 	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
 	return c, errors.Join(

@@ -88,15 +88,15 @@ func (etcd) secure(ctx context.Context, s *Server) error {
 	})
 }
 
-// EtcdConfig returns a silent stock client's settings, with the administrator's credentials on a secure server.
+// EtcdConfig returns a silent stock client's settings. On a secure server it is
+// the administrator by its certificate, since the client cannot replace an
+// expired token on etcd 3.4.
 func (s *Server) EtcdConfig() clientv3.Config {
 	return clientv3.Config{
 		Endpoints:   s.operatorAddrs(),
 		DialTimeout: patience,
 		Logger:      zap.NewNop(),
-		TLS:         s.credentials.TLSConfig(),
-		Username:    s.credentials.User,
-		Password:    s.credentials.Password,
+		TLS:         s.credentials.etcdRoot.Clone(),
 	}
 }
 
