@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 
@@ -26,6 +27,9 @@ func cannotRun(name string, err error) error {
 	code := exitCannotRun
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		code = exitNotFound
+		if strings.Contains(name, " ") {
+			err = fmt.Errorf("%w (there is no shell; for one, use sh -c)", err)
+		}
 	}
 	return codedError{fmt.Errorf("cannot run %q: %w", name, err), code}
 }
@@ -35,7 +39,7 @@ func cannotRun(name string, err error) error {
 func (c *contender) supervise(hold coord.Hold) (toldToEnd bool, err error) {
 	defer func() {
 		if lost := hold.Release(); lost != nil {
-			err = fmt.Errorf("%s: %w", c.path, lost)
+			err = fmt.Errorf("%q: %w", c.path, lost)
 		}
 	}()
 	if err := hold.Err(); err != nil {
@@ -71,7 +75,7 @@ func (c *contender) supervise(hold coord.Hold) (toldToEnd bool, err error) {
 			kill = time.After(time.Until(hold.Deadline()) * 3 / 4)
 		case <-kill:
 			if err := g.kill(); err != nil {
-				warn(fmt.Errorf("%s is lost, and %q could not be killed: %w", c.path, c.argv[0], err))
+				warn(fmt.Errorf("%q is lost, and %q could not be killed: %w", c.path, c.argv[0], err))
 			}
 		}
 	}

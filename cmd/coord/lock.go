@@ -122,7 +122,7 @@ func (c *contender) lock(take func(coord.Mutex, context.Context) (coord.Hold, er
 		case session == nil || !healthy(session.State()):
 			return codedError{fmt.Errorf("no server answered in %v: %w", timeout, err), exitUnreachable}
 		}
-		return fmt.Errorf("lock %s: still %w after %v", c.path, coord.ErrLocked, timeout)
+		return fmt.Errorf("lock %q: still %w after %v", c.path, coord.ErrLocked, timeout)
 	})
 	if session != nil {
 		defer closeSession(session)

@@ -108,7 +108,7 @@ func TestCutOffHolderIsKilledBeforeARivalHolds(t *testing.T) {
 		if err := syscall.Kill(-group, 0); !errors.Is(err, syscall.ESRCH) {
 			s.Errorf("the rival has the lock, and the child's group is still there (%v)", err)
 		}
-		p.wantExit(exitLost).wantMessage("/job: hold lost").stdout.await("asked to stop")
+		p.wantExit(exitLost).wantMessage(`"/job": hold lost`).stdout.await("asked to stop")
 	})
 }
 

@@ -58,7 +58,7 @@ Run "coord help exit-codes" for the exit codes.`,
 		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
-		PersistentPreRun:  func(*cobra.Command, []string) { a.parsed = true },
+		PersistentPreRun:  a.accept,
 		CompletionOptions: cobra.CompletionOptions{DefaultShellCompDirective: new(cobra.ShellCompDirectiveNoFileComp)},
 	}
 	// The variable is not the flag's default, which help would show.
@@ -77,7 +77,36 @@ Run "coord help exit-codes" for the exit codes.`,
 		&cobra.Command{Use: "exit-codes", Short: "What each exit code means", Long: exitCodesHelp},
 	)
 	root.AddCommand(internalCommands()...)
+	refuseUnknownNames(root)
 	return root
+}
+
+// refuseUnknownNames corrects cobra's own commands, which answer an unknown
+// topic or shell with help text and success.
+func refuseUnknownNames(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
+		case "completion":
+			cmd.Args = cobra.ArbitraryArgs
+			cmd.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, zsh, fish or powershell") }
+		}
+	}
+}
+
+// accept completes a command line that has been parsed.
+func (a *app) accept(cmd *cobra.Command, _ []string) {
+	// An empty --url, as an unset shell variable gives, must not mean other servers.
+	if !cmd.Flags().Changed("url") {
+		a.url = os.Getenv(urlVariable)
+	}
+	a.parsed = true
 }
 
 func version() string {
@@ -89,14 +118,10 @@ func version() string {
 
 // open connects to the servers. The caller must call closeSession.
 func (a *app) open(ctx context.Context, opts ...coord.Option) (coord.Session, error) {
-	url := a.url
-	if url == "" {
-		url = os.Getenv(urlVariable)
+	if strings.TrimSpace(a.url) == "" {
+		return nil, usagef("the URL is missing or empty: give --url or set %s", urlVariable)
 	}
-	if strings.TrimSpace(url) == "" {
-		return nil, usagef("no server is named: give --url or set %s", urlVariable)
-	}
-	return coord.Open(ctx, url, opts...)
+	return coord.Open(ctx, a.url, opts...)
 }
 
 func closeSession(s coord.Session) {

@@ -68,6 +68,12 @@ need be. Without VALUE, read the value from standard input.`,
   coord set /config/rules < rules.json`,
 		Args: pathAnd(1),
 	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd.Flags().NArg() == 1 {
+			return fmt.Errorf(`%w (put "--" before a VALUE that starts with a dash)`, err)
+		}
+		return err
+	})
 	conditions := versionFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		value, err := readValue(args[1:])

@@ -111,7 +111,10 @@ func (c *contender) showWait(ctx context.Context, s coord.Session) (stop func())
 			return
 		}
 		var last string
-		for line := range s.Mutex(c.path).Observe(ctx) { // The wait itself reports any error.
+		for line, err := range s.Mutex(c.path).Observe(ctx) {
+			if err != nil {
+				return // The wait itself reports it.
+			}
 			if ahead := describeAhead(line, c.id); ahead != last && ahead != "" {
 				notef("waiting for %s behind %s", c.path, ahead)
 				last = ahead
