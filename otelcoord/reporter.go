@@ -79,10 +79,10 @@ func outcomeOf(err error) (outcome string, failed bool) {
 		return "busy", false
 	case errors.Is(err, context.Canceled), errors.Is(err, coord.ErrClosed):
 		return "canceled", false
-	case errors.Is(err, context.DeadlineExceeded):
-		return "timeout", true
 	case errors.Is(err, coord.ErrUnavailable):
 		return "unavailable", true
+	case errors.Is(err, context.DeadlineExceeded):
+		return "timeout", true
 	case errors.Is(err, coord.ErrDenied):
 		return "denied", true
 	}
