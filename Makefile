@@ -29,7 +29,7 @@ bench:
 	$(SERVERS) go run ./bench $(ARGS)
 
 scale:
-	$(SERVERS) go run ./bench scale $(ARGS)
+	$(SERVERS) go run ./bench $(ARGS) scale
 
 fuzz:
 	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ target; do \

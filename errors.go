@@ -12,7 +12,8 @@ import (
 var (
 	// ErrInvalid reports a bad URL, option, path or value.
 	ErrInvalid = core.ErrInvalid
-	// ErrUnavailable reports that no server answered before the retry policy gave up.
+	// ErrUnavailable reports that no server answered before the retry policy gave
+	// up, or before the context's deadline, which the error then matches too.
 	ErrUnavailable = driver.ErrUnavailable
 	// ErrDenied reports wrong credentials, a bad certificate or a missing right.
 	ErrDenied = driver.ErrDenied

@@ -21,9 +21,22 @@ func (r *retrier) run(ctx context.Context, attempt func(*lease) error) error {
 			}
 		}
 		if err = r.again(ctx, err); err != nil {
-			return err
+			return r.s.explain(err)
 		}
 	}
+}
+
+// explain tells a wait that ran out during an outage from one that was merely long.
+func (s *Session) explain(err error) error {
+	if !errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrUnknownOutcome) {
+		return err
+	}
+	s.mu.Lock()
+	defer s.unlock()
+	if s.link.state != Suspended && s.link.state != Lost {
+		return err
+	}
+	return fmt.Errorf("%w: %w", err, s.noConnection(s.trouble))
 }
 
 // A Query is a driver call that is safe to repeat.

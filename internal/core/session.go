@@ -178,7 +178,7 @@ func (s *Session) ready(ctx context.Context) (*lease, error) {
 		case errors.Is(trouble, driver.ErrDenied):
 			return nil, trouble
 		case late:
-			return nil, flat{driver.ErrUnavailable, fmt.Sprintf("%v: no connection%s: %v", driver.ErrUnavailable, s.toHosts(), trouble)}
+			return nil, s.noConnection(trouble)
 		case expired == nil:
 			expired = time.After(s.cfg.ConnectTimeout)
 		}
@@ -189,6 +189,10 @@ func (s *Session) ready(ctx context.Context) (*lease, error) {
 			late = true
 		}
 	}
+}
+
+func (s *Session) noConnection(trouble error) error {
+	return flat{driver.ErrUnavailable, fmt.Sprintf("%v: no connection%s: %v", driver.ErrUnavailable, s.toHosts(), trouble)}
 }
 
 // spawn starts a goroutine that Close waits for, unless Close has begun. The

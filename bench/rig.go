@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/conformance/faultproxy"
+	"github.com/coord/coord/internal/testserver"
+)
+
+// A rig is a server, and all that must be closed before it.
+type rig struct {
+	*testserver.Server
+	cleanUps []func()
+}
+
+func newRig(kind testserver.Kind, options testserver.Options) (*rig, error) {
+	options.Fsync = true
+	server, err := testserver.Start(kind, options)
+	return &rig{Server: server}, err
+}
+
+func (r *rig) atClose(f func()) { r.cleanUps = append(r.cleanUps, f) }
+
+func (r *rig) close() {
+	for _, f := range slices.Backward(r.cleanUps) {
+		f()
+	}
+	_ = r.Close()
+}
+
+// route returns a new address of the server, behind the delay.
+func (r *rig) route() (string, error) {
+	proxy, err := faultproxy.New(r.Addr())
+	if err != nil {
+		return "", err
+	}
+	proxy.Delay(*delay)
+	r.atClose(proxy.Close)
+	return proxy.Addr(), nil
+}
+
+func (r *rig) open(ctx context.Context, addr string) (coord.Session, error) {
+	session, err := coord.Open(ctx, r.Kind().URL([]string{addr}, ""))
+	if err == nil {
+		r.atClose(func() { _ = session.Close() })
+	}
+	return session, err
+}
+
+// each makes n things that stand for n hosts, each with a route of its own.
+func each[T any](r *rig, n int, open func(addr string) (T, error)) ([]T, error) {
+	all := make([]T, n)
+	for i := range all {
+		addr, err := r.route()
+		if err != nil {
+			return nil, err
+		}
+		if all[i], err = open(addr); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}

@@ -1,0 +1,184 @@
+package roundtrips
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"net"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/coord/coord/backends/consul"
+	"github.com/coord/coord/backends/etcd"
+	"github.com/coord/coord/backends/zookeeper"
+	"github.com/coord/coord/driver"
+)
+
+// A trip is the requests that travel together, by name.
+type trip []string
+
+// A gate lets a client make the planned round trips and no others, so a call
+// that needs one more never returns. A trip's requests are held until all have
+// been made, which shows that none waits for another's reply. Renewals pass.
+type gate struct {
+	mu      sync.Mutex
+	shut    bool
+	plan    []trip
+	held    []func()
+	refused []string
+	spent   chan struct{}
+}
+
+// allow shuts the gate to all but some trips. The channel closes when they are made.
+func (g *gate) allow(trips ...trip) <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.shut, g.plan, g.spent = true, slices.Clone(trips), make(chan struct{})
+	return g.spent
+}
+
+func (g *gate) open() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.shut = false
+}
+
+// offer calls send if and when the request may go.
+func (g *gate) offer(name string, send func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.shut || name == "" {
+		send()
+		return
+	}
+	if len(g.plan) == 0 || !slices.Contains(g.plan[0], name) {
+		g.refused = append(g.refused, name)
+		return
+	}
+	i := slices.Index(g.plan[0], name)
+	g.plan[0], g.held = slices.Concat(g.plan[0][:i], g.plan[0][i+1:]), append(g.held, send)
+	if len(g.plan[0]) > 0 {
+		return
+	}
+	for _, send := range g.held {
+		send()
+	}
+	if g.plan, g.held = g.plan[1:], nil; len(g.plan) == 0 {
+		close(g.spent)
+	}
+}
+
+func (g *gate) pass(ctx context.Context, name string) error {
+	passed := make(chan struct{})
+	g.offer(name, func() { close(passed) })
+	select {
+	case <-passed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (g *gate) String() string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return fmt.Sprintf("requests beyond the plan: %v; trips not made: %v", g.refused, g.plan)
+}
+
+type gatedZooKeeper struct {
+	net.Conn
+	gate *gate
+}
+
+func (c gatedZooKeeper) Write(frame []byte) (int, error) {
+	names := map[uint32]string{1: "create", 2: "delete", 3: "exists", 4: "getData", 9: "sync", 12: "getChildren", 19: "createContainer"}
+	frame = slices.Clone(frame)
+	c.gate.offer(names[binary.BigEndian.Uint32(frame[8:])], func() { _, _ = c.Conn.Write(frame) })
+	return len(frame), nil
+}
+
+func zooKeeperDriver(_ *testing.T, addr string, g *gate) driver.Driver {
+	return zookeeper.FromSettings(zookeeper.Settings{
+		Servers: []string{addr},
+		Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+			return gatedZooKeeper{conn, g}, err
+		},
+	})
+}
+
+// gatedStream takes a watch's confirmation for the request, so that a test which
+// has seen the trip made knows that the watch is in place.
+type gatedStream struct {
+	grpc.ClientStream
+	gate *gate
+}
+
+func (s gatedStream) RecvMsg(m any) error {
+	err := s.ClientStream.RecvMsg(m)
+	if resp, ok := m.(*pb.WatchResponse); ok && err == nil && resp.Created {
+		return s.gate.pass(s.Context(), "Watch")
+	}
+	return err
+}
+
+func etcdDriver(t *testing.T, addr string, g *gate) driver.Driver {
+	t.Helper()
+	unary := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		if read, ok := req.(*pb.RangeRequest); !ok || !read.CountOnly {
+			if err := g.pass(ctx, path.Base(method)); err != nil {
+				return err
+			}
+		}
+		return invoke(ctx, method, req, reply, cc, opts...)
+	}
+	streams := func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		stream, err := open(ctx, desc, cc, method, opts...)
+		return gatedStream{stream, g}, err
+	}
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints:   []string{addr},
+		Logger:      zap.NewNop(),
+		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(unary), grpc.WithChainStreamInterceptor(streams)},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = client.Close() })
+	return etcd.FromClient(client)
+}
+
+type gatedHTTP struct{ gate *gate }
+
+func (h gatedHTTP) RoundTrip(req *http.Request) (*http.Response, error) {
+	name := strings.Split(req.URL.Path, "/")[2]
+	switch {
+	case name == "session":
+		name = ""
+	case req.URL.Query().Has("index"):
+		name = "blocking kv"
+	}
+	if err := h.gate.pass(req.Context(), name); err != nil {
+		return nil, err
+	}
+	return http.DefaultTransport.RoundTrip(req)
+}
+
+func consulDriver(t *testing.T, addr string, g *gate) driver.Driver {
+	t.Helper()
+	client, err := api.NewClient(&api.Config{Address: addr, HttpClient: &http.Client{Transport: gatedHTTP{g}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return consul.FromClient(client, consul.Options{})
+}
