@@ -14,8 +14,10 @@ import (
 )
 
 var (
-	errStaleToken   = fmt.Errorf("%w: no valid login", driver.ErrDenied)
-	errDisconnected = fmt.Errorf("%w: the connection was lost", driver.ErrUnavailable)
+	errStaleToken = errors.New("no valid login")
+	// Any change to users or roles outdates every token, so a new one can be stale too.
+	errOutdatedToken = fmt.Errorf("%w: %w", driver.ErrUnavailable, errStaleToken)
+	errDisconnected  = fmt.Errorf("%w: the connection was lost", driver.ErrUnavailable)
 )
 
 // translate turns a gRPC error into the driver's, and drops a link that is of
@@ -30,8 +32,10 @@ func (k *link) translate(err error) error {
 	switch {
 	case errors.Is(named, rpctypes.ErrLeaseNotFound):
 		return driver.ErrLeaseGone
-	case driverr.Is(named, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty):
-		return as(errStaleToken)
+	case driverr.Is(named, rpctypes.ErrInvalidAuthToken, rpctypes.ErrUserEmpty):
+		return as(fmt.Errorf("%w: %w", driver.ErrDenied, errStaleToken))
+	case errors.Is(named, rpctypes.ErrAuthOldRevision):
+		return as(errOutdatedToken)
 	case driverr.Is(named, rpctypes.ErrAuthFailed, rpctypes.ErrPermissionDenied):
 		return as(driver.ErrDenied)
 	case errors.Is(named, rpctypes.ErrNoLeader):

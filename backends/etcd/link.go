@@ -62,7 +62,7 @@ func (c *conn) route() (via, error) {
 		if client == nil {
 			c.turn = (c.turn + 1) % len(c.addrs)
 			var err error
-			client, err = clientv3.New(clientv3.Config{Endpoints: c.addrs[c.turn : c.turn+1], TLS: c.cfg.TLS, Logger: zap.NewNop()})
+			client, err = clientv3.New(c.clientConfig(c.addrs[c.turn]))
 			if err != nil {
 				return via{}, fmt.Errorf("%w: %w", driver.ErrRefused, err)
 			}
@@ -78,6 +78,15 @@ func (c *conn) route() (via, error) {
 		c.link = k
 	}
 	return via{link: c.link, token: c.token}, nil
+}
+
+func (c *conn) clientConfig(addr string) clientv3.Config {
+	// One attempt a call: the client would send an expired token a hundred times.
+	cfg := clientv3.Config{Endpoints: []string{addr}, TLS: c.cfg.TLS, Logger: zap.NewNop(), MaxUnaryRetries: 1}
+	if cfg.TLS != nil && cfg.TLS.ServerName != "" {
+		cfg.DialOptions = []grpc.DialOption{grpc.WithAuthority(cfg.TLS.ServerName)} // gRPC overwrites ServerName.
+	}
+	return cfg
 }
 
 // do makes a call. It repeats it only for a token that has expired, which the

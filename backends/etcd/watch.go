@@ -1,7 +1,9 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -136,9 +138,9 @@ func (s *watchStream) dispatch(resp *pb.WatchResponse) {
 }
 
 func refusal(reason string) error {
-	// etcd 3.4 says "permission denied" for an expired token too.
+	// etcd 3.4 says "permission denied" for a stale token too. A read tells them apart.
 	if strings.Contains(reason, "auth") || strings.Contains(reason, "permission") || strings.Contains(reason, "user name") {
-		return fmt.Errorf("%w: %s", errStaleToken, reason)
+		return fmt.Errorf("%w: %s", errOutdatedToken, reason)
 	}
 	return fmt.Errorf("%w: %s", driver.ErrRefused, reason)
 }
@@ -199,6 +201,12 @@ func (c *conn) watchOnce(ctx context.Context, keys span, matters func(*mvccpb.Ev
 		if err := w.started(ctx); err != nil {
 			cancel()
 			w.stop()
+			if errors.Is(err, errStaleToken) {
+				count := keys.request()
+				count.CountOnly = true
+				_, denied := send(ctx, v, pb.NewKVClient(v.cc).Range, count)
+				return cmp.Or(denied, err)
+			}
 			return err
 		}
 		context.AfterFunc(watching, func() {
