@@ -106,6 +106,9 @@ func (l *lease) keepAlive() {
 		if err == nil {
 			failures = 0
 			next.Reset(l.untilRenewal(sent))
+			if l.s.State() == Suspended { // The connection broke again meanwhile.
+				next.Reset(l.s.backoff(0))
+			}
 			continue
 		}
 		l.broke(err)
@@ -180,10 +183,17 @@ func (l *lease) live() bool {
 
 // notify takes news from the driver.
 func (l *lease) notify(err error) {
+	// Bad news for a suspended session must not cut its backoff short: it may be
+	// the echo of the last renewal.
+	l.s.mu.Lock()
+	news := err == nil || l.s.link.state != Suspended
+	l.s.unlock()
 	if err != nil {
 		l.broke(err)
 	}
-	l.hurry()
+	if news {
+		l.hurry()
+	}
 }
 
 func (l *lease) hurry() {
