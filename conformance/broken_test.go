@@ -2,6 +2,7 @@ package conformance_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -98,7 +99,7 @@ func TestBrokenDriversAreRejected(t *testing.T) {
 		{"timeout is overstated", wrap[overstatesTimeout], "Locks/Mutex/3-ToldFirst/SilentDrops", "told first"},
 		{"renewal is not sent", wrap[neverRenews], "Contract/Renew/Promise", "too soon"},
 		{"wake-up is dropped", wrap[dropsWakeUps], "Contract/AwaitLeave", "waiting for AwaitLeave to return"},
-		{"wake-up is dropped, for a waiter", wrap[dropsWakeUps], "Locks/Mutex/Reentrancy", "the turn of rival"},
+		{"wake-up is dropped, for a waiter", wrap[dropsWakeUps], "Locks/Mutex/6-NothingLeft/ReleaseInOutage", "the turn of rival"},
 		{"own entry is not watched", wrap[watchesOnlyTheFirst], "Locks/Mutex/5-Contexts/EntryLostBeforeTurn", "exclusion"},
 		{"line never signals", wrap[neverSignals], "Elections/Election/Leader", `the report "first"`},
 		{"panic on the session's goroutine", wrap[panicsInWatch], "Locks/Mutex/2-Order", "the driver's AwaitLeave panicked: out of cheese"},
@@ -129,6 +130,23 @@ func TestUnconfirmedRenewalIsRejected(t *testing.T) {
 	h := harness.Server(testserver.New(t, testserver.Etcd, testserver.Options{}))
 	requireRejected(t, h, wrap[renewsUnconfirmed], "Contract/Renew/Confirmed", "no answer from the server")
 	requireRejected(t, h, wrap[renewsUnconfirmed], "Locks/Mutex/3-ToldFirst/CutOff", "told first")
+}
+
+func TestBrokenCapabilitiesFailTheirCase(t *testing.T) {
+	t.Parallel()
+	for message, action := range map[string]func(*testing.T) error{
+		"could not restart a server: no disk":               func(*testing.T) error { return errors.New("no disk") },
+		"panicked: no disk":                                 func(*testing.T) error { panic("no disk") },
+		"still waiting for the harness to restart a server": func(t *testing.T) error { <-t.Context().Done(); return nil },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			h := harness.Memory()
+			h.Restart = func(context.Context) error { return action(t) }
+			if err := conformance.CheckCase(h, "Outages/Restart"); err == nil || !strings.Contains(err.Error(), message) {
+				t.Errorf("got %v, want an error with %q", err, message)
+			}
+		})
+	}
 }
 
 type connectFunc func(driver.Config) (driver.Conn, error)

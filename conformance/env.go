@@ -235,7 +235,7 @@ func (e *env) eventually(what string, holds func() bool) {
 
 func (e *env) poll(holds func() bool, what func() string) {
 	start := time.Now()
-	for pause := 4 * time.Millisecond; !holds(); pause = min(2*pause, 200*time.Millisecond) {
+	for pause := 10 * time.Millisecond; !holds(); pause = min(2*pause, 200*time.Millisecond) {
 		if time.Since(start) > e.patience {
 			e.fatalf("still waiting for %s after %v", what(), e.patience)
 		}

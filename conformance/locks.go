@@ -8,6 +8,8 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
@@ -17,6 +19,7 @@ func init() {
 	register(Locks, []testCase{
 		{"Mutex/3-ToldFirst/SilentDrops", ruleToldFirst, 0, silentDrops},
 		{"Mutex/7-Heal/Renewal", "a hold outlasts the session timeout, and its Deadline moves on", 0, holdIsRenewed},
+		{"Mutex/7-Heal/Backoff", "a session does not flood a server that is down with renewals", 0, renewalsBackOff},
 		{"Mutex/10-Close/Goroutines", ruleClose, 0, closeEndsGoroutines},
 		{"Mutex/5-Contexts/Deadlines", ruleContexts, 0, deadlinesBoundCalls},
 		{"Mutex/Reentrancy", "a context derived from a hold re-enters it, and the last release frees the lock", 0, reentrancy},
@@ -27,7 +30,7 @@ func init() {
 }
 
 func holdIsRenewed(e *env) {
-	c := e.openMortal("holder")
+	c := e.open("holder", coord.WithSessionTimeout(2*e.timeout))
 	_, hold := asMutex.hold(c, path, "holder")
 	rival := asMutex.queue(e.witness(), path, "rival")
 	first := hold.Deadline()
@@ -37,17 +40,32 @@ func holdIsRenewed(e *env) {
 	rival.requireWaiting()
 }
 
+func renewalsBackOff(e *env) {
+	c := e.open("holder")
+	asMutex.hold(c, path, "holder")
+	var renewals atomic.Int64
+	c.tap.intercept("Renew", func(context.Context) error {
+		renewals.Add(1)
+		return nil
+	})
+	began := time.Now()
+	c.refuse()
+	e.sleep(e.timeout / 2)
+	sent, elapsed := renewals.Load(), time.Since(began)
+	e.require(sent <= 20+int64(20*elapsed/min(e.timeout, 2*time.Second)), "%d renewals were tried in %v", sent, elapsed)
+}
+
 // closeEndsGoroutines tells the sessions' goroutines from those of other cases by
-// a profiler label, which a goroutine passes on to those that it starts.
+// a profiler label, which a goroutine passes on to those that it starts. So it
+// does without the witness, whose connections a driver may share between cases.
 func closeEndsGoroutines(e *env) {
-	e.witness()
 	links := []*link{e.newLink("connected"), e.newLink("cut off")}
 	e.together(len(links), func(i int) {
 		pprof.Do(e.ctx, pprof.Labels("conformance", e.namespace), func(context.Context) {
 			c := e.openOn(links[i], links[i].owner)
 			contested := path + "/" + c.name
 			holder, _ := asMutex.hold(c, contested, "holder")
-			asLatch.queue(c, contested, "waiter")
+			asLatch.stand(c, contested, "waiter")
 			var seen inbox[string]
 			observeLine(c, contested, &seen)
 			awaitLast(e, &seen, "holder,waiter")

@@ -24,9 +24,10 @@ type tap struct {
 	owner string
 	link  *link
 
-	mu     sync.Mutex
-	newest driver.Lease
-	hooks  map[string]*hook
+	mu      sync.Mutex
+	newest  driver.Lease
+	hooks   map[string]*hook
+	failing map[string]bool
 }
 
 // A hook runs before each call of a driver method, on the caller's goroutine. If
@@ -45,7 +46,7 @@ func refuseCall(context.Context) error {
 }
 
 func newTap(e *env, owner string, l *link) *tap {
-	return &tap{e: e, owner: owner, link: l, hooks: map[string]*hook{}}
+	return &tap{e: e, owner: owner, link: l, hooks: map[string]*hook{}, failing: map[string]bool{}}
 }
 
 // intercept sets the hook of a method such as "Join", until it is removed.
@@ -123,11 +124,7 @@ func guard[T any](ctx context.Context, t *tap, method string, f func(context.Con
 
 // send runs a driver call that goes to a server.
 func send[T any](ctx context.Context, t *tap, method string, f func(context.Context) (T, error)) (result T, err error) {
-	defer func() {
-		if err != nil && !errors.Is(err, context.Canceled) && (method != "AwaitLeave" || ctx.Err() == nil) {
-			t.e.logf("%s: driver's %s: %v", t.owner, method, err)
-		}
-	}()
+	defer func() { t.note(ctx, method, err) }()
 	t.mu.Lock()
 	h := t.hooks[method]
 	t.mu.Unlock()
@@ -147,6 +144,20 @@ func send[T any](ctx context.Context, t *tap, method string, f func(context.Cont
 		return *new(T), err
 	}
 	return result, nil
+}
+
+// note puts the first of a method's failures in a row on the timeline.
+func (t *tap) note(ctx context.Context, method string, err error) {
+	if errors.Is(err, context.Canceled) || method == "AwaitLeave" && ctx.Err() != nil {
+		return // The session has lost interest.
+	}
+	t.mu.Lock()
+	first := err != nil && !t.failing[method]
+	t.failing[method] = err != nil
+	t.mu.Unlock()
+	if first {
+		t.e.logf("%s: driver's %s: %v", t.owner, method, err)
+	}
 }
 
 // sendOnly is send for a call that has no result.

@@ -20,11 +20,11 @@ func TestConformance(t *testing.T) {
 			t.Parallel()
 			server := testserver.Shared(t, kind)
 			conformance.Run(t, harness.Server(server))
-			if kind == testserver.Consul {
-				t.Run("native_locks", func(t *testing.T) {
-					conformance.Run(t, harness.Server(server, "native_locks=true"), conformance.Locks, conformance.Elections)
-				})
-			}
 		})
 	}
+	t.Run("native_locks", func(t *testing.T) {
+		t.Parallel()
+		server := testserver.New(t, testserver.Consul, testserver.Options{RaiseLimits: true})
+		conformance.Run(t, harness.Server(server, "native_locks=true"), conformance.Locks, conformance.Elections)
+	})
 }
