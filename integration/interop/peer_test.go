@@ -36,7 +36,7 @@ func startPeer(java, classpath string) error {
 		return err
 	}
 	cmd := exec.Command(java, "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", classes+string(os.PathListSeparator)+classpath, "Peer")
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=off", "-cp", classes+string(os.PathListSeparator)+classpath, "Peer")
 	cmd.Stderr = os.Stderr
 	if peer.requests, err = cmd.StdinPipe(); err != nil {
 		return err

@@ -88,6 +88,12 @@ func TestWaysToConnect(t *testing.T) {
 	})
 }
 
+func TestEtcdUserFromCertificate(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	s.works(s.open(withoutTLS(s.url(account{})), coord.WithTLS(s.server.EtcdConfig().TLS)))
+}
+
 func TestEtcdTokenExpiry(t *testing.T) {
 	on(t, []testserver.Kind{testserver.Etcd, testserver.Etcd34}, func(s site) {
 		u := s.url(s.newAccount())
