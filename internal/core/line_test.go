@@ -121,10 +121,10 @@ func TestDowngradeDoesNotForgetTheWritersBehindIt(t *testing.T) {
 
 		// The watch on the write entry answers before its delete does.
 		confirmLeave = conn.holdBack("Leave")
-		go writer.Release()
+		go func() { _ = writer.Release() }()
 		synctest.Wait()
 		confirmLeave()
-		reader.Release()
+		_ = reader.Release()
 		<-theirWriter
 		synctest.Wait()
 		if len(lateReader) > 0 {

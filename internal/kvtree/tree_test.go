@@ -135,8 +135,8 @@ var (
 		"delete /a/b/c":        remove("/a/b/c", driver.AnyVersion),
 	}
 
-	// The last two have keys with no parent key.
-	beginnings = [][]string{{}, {"/a"}, {"/a", "/a/b"}, {"/a/b"}, {"/a/b/c"}}
+	// The later ones have keys with no parent key, and folders.
+	beginnings = [][]string{{}, {"/a"}, {"/a", "/a/b"}, {"/a/b"}, {"/a/b/c"}, {"/a/"}, {"/a/", "/a/b/", "/a/b/c"}}
 
 	// look shows all that a user can see, the next sequence number included.
 	look = then(list("/"), get("/a"), list("/a"), get("/a/b"), list("/a/b"), get("/a/b/c"), writes["create sequential"])

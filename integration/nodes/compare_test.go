@@ -1,0 +1,152 @@
+package nodes
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/backends/memory"
+	"github.com/coord/coord/internal/testserver"
+)
+
+// A contestant is a backend with two sessions in one namespace.
+type contestant struct {
+	url      string
+	sessions [2]coord.Session
+}
+
+// A comparison makes each call on every backend. The first is ZooKeeper.
+type comparison struct {
+	contestants []*contestant
+	paths       []string // namedPaths, and some that sequential creates made
+}
+
+var namedPaths = []string{"/a", "/a/b", "/a/b/c", "/a/b.", "/ab", "/é %?#", "/é %?#/a"}
+
+func TestBackendsBehaveAsZooKeeperDoes(t *testing.T) {
+	t.Parallel()
+	reference := testserver.Shared(t, testserver.ZooKeeper)
+	etcd, consul := testserver.Shared(t, testserver.Etcd), testserver.Shared(t, testserver.Consul)
+	rapid.Check(t, func(t *rapid.T) {
+		namespace := testserver.Namespace()
+		c := &comparison{paths: slices.Clone(namedPaths)}
+		for _, url := range []string{reference.URL(namespace), etcd.URL(namespace), consul.URL(namespace), memory.NewURL()} {
+			b := &contestant{url: url}
+			b.open(t, 0)
+			b.open(t, 1)
+			// ZooKeeper reaps a namespace that has been emptied, and its sequence with it.
+			if _, err := b.sessions[0].Nodes().Create(t.Context(), "/anchor", nil); err != nil {
+				t.Fatal(err)
+			}
+			c.contestants = append(c.contestants, b)
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"create": c.create, "create more": c.create, "create yet more": c.create,
+			"set": c.set, "delete": c.delete, "read": c.read, "close": c.close,
+		})
+		c.compareTree(t, "/")
+	})
+}
+
+func (b *contestant) open(t *rapid.T, i int) {
+	session, err := coord.Open(t.Context(), b.url+"?session_timeout=40s")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = session.Close() })
+	b.sessions[i] = session
+}
+
+// compare makes a call on one of the sessions, and returns what all agree on.
+func (c *comparison) compare(t *rapid.T, call func(context.Context, coord.Nodes) string) (want string) {
+	session := rapid.IntRange(0, 1).Draw(t, "session")
+	for i, b := range c.contestants {
+		got := call(t.Context(), b.sessions[session].Nodes())
+		if i == 0 {
+			want = got
+		}
+		if got != want || strings.Contains(got, unexpected) {
+			t.Fatalf("%s gives %s, and ZooKeeper gives %s", b.url, got, want)
+		}
+	}
+	t.Log(want)
+	return want
+}
+
+func (c *comparison) path(t *rapid.T) string { return rapid.SampledFrom(c.paths).Draw(t, "path") }
+
+var values = rapid.SliceOfN(rapid.Byte(), 0, 4)
+
+func conditions(t *rapid.T) []coord.Condition {
+	if version := rapid.SampledFrom([]int64{-1, -1, 0, 1, 2}).Draw(t, "version"); version >= 0 {
+		return []coord.Condition{coord.IfVersion(version)}
+	}
+	return nil
+}
+
+func (c *comparison) create(t *rapid.T) {
+	// A numbered name that is made by hand may collide with a later sequence, and
+	// that is one of the documented differences.
+	path, data := rapid.SampledFrom(namedPaths).Draw(t, "path"), values.Draw(t, "data")
+	mode := rapid.SampledFrom([]coord.CreateOption{0, 0, coord.Ephemeral, coord.Sequential, coord.Ephemeral | coord.Sequential}).Draw(t, "mode")
+	if mode&coord.Sequential != 0 && rapid.Bool().Draw(t, "number alone") {
+		path += "/"
+	}
+	if rapid.Bool().Draw(t, "parents") {
+		mode |= coord.CreateParents
+	}
+	made := c.compare(t, func(ctx context.Context, n coord.Nodes) string { return outcome(n.Create(ctx, path, data, mode)) })
+	if strings.HasPrefix(made, "/") && !slices.Contains(c.paths, made) && len(c.paths) < 10 {
+		c.paths = append(c.paths, made)
+	}
+}
+
+func (c *comparison) set(t *rapid.T) {
+	path, data, conds := c.path(t), values.Draw(t, "data"), conditions(t)
+	c.compare(t, func(ctx context.Context, n coord.Nodes) string { return outcome(n.Set(ctx, path, data, conds...)) })
+}
+
+func (c *comparison) delete(t *rapid.T) {
+	path, conds, remove := c.path(t), conditions(t), coord.Nodes.Delete
+	if rapid.Bool().Draw(t, "tree") {
+		remove = coord.Nodes.DeleteTree
+	}
+	c.compare(t, func(ctx context.Context, n coord.Nodes) string {
+		return outcome("deleted", remove(n, ctx, path, conds...))
+	})
+}
+
+func (c *comparison) read(t *rapid.T) { c.compareNode(t, c.path(t)) }
+
+// close replaces a session, and so ends its ephemeral nodes.
+func (c *comparison) close(t *rapid.T) {
+	session := rapid.IntRange(0, 7).Draw(t, "session")
+	if session > 1 {
+		t.Skip("sessions are costly")
+	}
+	for _, b := range c.contestants {
+		if err := b.sessions[session].Close(); err != nil {
+			t.Fatal(err)
+		}
+		b.open(t, session)
+	}
+}
+
+func (c *comparison) compareNode(t *rapid.T, path string) (children []string) {
+	c.compare(t, func(ctx context.Context, n coord.Nodes) string {
+		var err error
+		children, err = n.Children(ctx, path)
+		return path + ": " + show(n.Get(ctx, path)) + " " + outcome(children, err)
+	})
+	return children
+}
+
+func (c *comparison) compareTree(t *rapid.T, path string) {
+	for _, child := range c.compareNode(t, path) {
+		c.compareTree(t, strings.TrimSuffix(path, "/")+"/"+child)
+	}
+}

@@ -1,0 +1,2 @@
+// Package nodes checks data nodes against real servers and their stock clients.
+package nodes
