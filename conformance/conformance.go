@@ -25,7 +25,9 @@ import (
 	"github.com/coord/coord/driver"
 )
 
-// A Harness describes a backend under test. Only Driver is required.
+// A Harness describes a backend under test. Only Driver is required. A case that
+// needs a function which is nil is skipped, and reported. Cases call the functions
+// concurrently, but for those that stop servers.
 type Harness struct {
 	Driver driver.Driver
 
@@ -39,9 +41,6 @@ type Harness struct {
 	// expiry a case waits for, and is two seconds by default. Other sessions ask
 	// for up to twenty times that, which is also the longest that any wait lasts.
 	Config driver.Config
-
-	// The functions below are capabilities. A case that needs one which is nil is
-	// skipped, and reported.
 
 	// ExpireLease makes the server end a lease now, without its client's help.
 	// The lease is one that Driver returned, and owns the entry.
@@ -73,9 +72,9 @@ const (
 	Locks Section = "Locks"
 	// Elections checks Election, LeaderLatch and LeaderSelector.
 	Elections Section = "Elections"
-	// Nodes checks data nodes, if the driver has them.
+	// Nodes checks data nodes. It is skipped if the driver has none.
 	Nodes Section = "Nodes"
-	// Recipes checks the packages under recipes.
+	// Recipes checks the packages under recipes. Those that keep data need nodes.
 	Recipes Section = "Recipes"
 	// Outages stops and restarts servers, one case at a time, after the other
 	// sections. No other test may be using those servers.
