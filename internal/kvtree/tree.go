@@ -5,7 +5,8 @@
 // nodes, and shows a delete that no child has arrived since it looked.
 //
 // Other clients may write a key with no parent key. Its ancestors then count as
-// empty nodes, and get keys of their own when a write needs them to.
+// empty nodes, and get keys of their own when a write needs them to. So does a
+// folder: a key that ends in a slash, as Consul's UI writes.
 package kvtree
 
 import (
@@ -48,21 +49,27 @@ func (t *Tree) Get(ctx context.Context, path string) (driver.Node, error) {
 }
 
 // resolve finds out about a node whose key was absent a moment ago. It returns
-// the key if that has come since, an absent record if keys below imply the node,
-// and otherwise ErrNoNode.
+// the key if that has come since, an empty record if the node's folder or keys
+// below imply the node, and otherwise ErrNoNode.
 func (t *Tree) resolve(ctx context.Context, path string) (Record, error) {
 	parent, _ := names.Split(path)
 	for before := []Record(nil); ; {
-		children, err := t.children(ctx, path)
+		children, folder, err := t.children(ctx, path)
 		if err != nil {
 			return Record{}, err
 		}
-		records, err := t.store.Read(ctx, path)
+		keys := []string{path}
+		if folder {
+			keys = append(keys, names.Dir(path))
+		}
+		records, err := t.store.Read(ctx, keys...)
 		switch {
 		case err != nil:
 			return Record{}, err
 		case records[0].Exists():
 			return records[0], nil
+		case folder && records[1].Exists():
+			return Record{Key: records[1].Key, Modified: records[1].Modified}, nil
 		case len(children) == 0:
 			return Record{}, driver.ErrNoNode
 		}
@@ -76,32 +83,32 @@ func (t *Tree) resolve(ctx context.Context, path string) (Record, error) {
 }
 
 // requireLeaf returns otherwise if there are nodes under path.
-func (t *Tree) requireLeaf(ctx context.Context, path string, otherwise error) error {
-	children, err := t.children(ctx, path)
+func (t *Tree) requireLeaf(ctx context.Context, path string, otherwise error) (folder bool, err error) {
+	children, folder, err := t.children(ctx, path)
 	if err == nil && len(children) > 0 {
-		return otherwise
+		err = otherwise
 	}
-	return err
+	return folder, err
 }
 
-func (t *Tree) children(ctx context.Context, path string) ([]string, error) {
+func (t *Tree) children(ctx context.Context, path string) (children []string, folder bool, err error) {
 	keys, err := t.store.Below(ctx, names.Dir(path))
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	children := keys[:0]
+	children, folder = keys[:0], slices.Contains(keys, "")
 	for _, key := range keys {
 		if name, _, _ := strings.Cut(key, "/"); name != "" && name != "." && name != ".." && name != names.Reserved {
 			children = append(children, name)
 		}
 	}
 	slices.Sort(children)
-	return slices.Compact(children), nil
+	return slices.Compact(children), folder, nil
 }
 
 // Children implements driver.Nodes.
 func (t *Tree) Children(ctx context.Context, path string) ([]string, error) {
-	children, err := t.children(ctx, path)
+	children, folder, err := t.children(ctx, path)
 	if err != nil || len(children) > 0 {
 		return children, err
 	}
@@ -110,7 +117,7 @@ func (t *Tree) Children(ctx context.Context, path string) ([]string, error) {
 		key = counterKey(path) // Read all the same: a listing that is denied may look empty.
 	}
 	records, err := t.store.Read(ctx, key)
-	if err == nil && path != "/" && !records[0].Exists() {
+	if err == nil && path != "/" && !folder && !records[0].Exists() {
 		err = driver.ErrNoNode
 	}
 	return nil, err

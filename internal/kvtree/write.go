@@ -40,8 +40,8 @@ func (t *Tree) Create(ctx context.Context, path string, req driver.CreateRequest
 		case node.Exists():
 			return Txn{}, driver.ErrExists
 		default:
-			if err := t.requireLeaf(ctx, path, driver.ErrExists); err != nil {
-				return Txn{}, err
+			if folder, err := t.requireLeaf(ctx, path, driver.ErrExists); err != nil || folder {
+				return Txn{}, cmp.Or(err, driver.ErrExists)
 			}
 		}
 
@@ -69,7 +69,7 @@ func (t *Tree) requireParent(ctx context.Context, txn *Txn, parent Record) error
 		return nil
 	}
 	txn.put(Put{Old: parent})
-	err := t.requireImplied(ctx, parent.Key)
+	err := t.requireImplied(ctx, txn, parent.Key)
 	if errors.Is(err, driver.ErrNoNode) {
 		return driver.ErrNoParent
 	}
@@ -77,10 +77,14 @@ func (t *Tree) requireParent(ctx context.Context, txn *Txn, parent Record) error
 }
 
 // requireImplied checks that a node whose key was absent exists all the same.
-func (t *Tree) requireImplied(ctx context.Context, path string) error {
+// If its folder shows that, txn depends on the folder.
+func (t *Tree) requireImplied(ctx context.Context, txn *Txn, path string) error {
 	r, err := t.resolve(ctx, path)
 	if r.Exists() {
-		return ErrConflict
+		if r.Key == path {
+			return ErrConflict
+		}
+		txn.Unchanged = append(txn.Unchanged, r)
 	}
 	return err
 }
@@ -102,12 +106,12 @@ func (t *Tree) Set(ctx context.Context, path string, data []byte, cond driver.Co
 			if err != nil {
 				return Txn{}, err
 			}
+			txn := Txn{Guards: cond.Guards}
 			if put = (Put{Old: records[0]}); put.Old.Exists() {
 				put.Data = data
-			} else if err := t.requireImplied(ctx, path); err != nil {
+			} else if err := t.requireImplied(ctx, &txn, path); err != nil {
 				return Txn{}, err
 			}
-			txn := Txn{Guards: cond.Guards}
 			txn.put(put)
 			return txn, checkVersion(put.Old, cond)
 		})
@@ -129,17 +133,22 @@ func (t *Tree) Delete(ctx context.Context, path string, cond driver.Condition) e
 			return Txn{}, err
 		}
 		node, counter := records[0], records[1]
+		txn := Txn{Guards: cond.Guards, Unchanged: []Record{node, counter}}
 		err = checkVersion(node, cond)
-		switch {
-		case !node.Exists():
-			err = cmp.Or(t.requireImplied(ctx, path), err, driver.ErrNotEmpty)
-		case err == nil && !node.Ephemeral:
-			err = t.requireLeaf(ctx, path, driver.ErrNotEmpty)
+		if node.Exists() {
+			txn.Deletes = []string{path}
+		} else {
+			err = cmp.Or(t.requireImplied(ctx, &txn, path), err)
 		}
-
-		txn := Txn{Guards: cond.Guards, Unchanged: []Record{node, counter}, Deletes: []string{path}}
+		folder := false
+		if err == nil && !node.Ephemeral {
+			folder, err = t.requireLeaf(ctx, path, driver.ErrNotEmpty)
+		}
 		if counter.Exists() {
 			txn.Deletes = append(txn.Deletes, counter.Key)
+		}
+		if folder {
+			txn.Deletes = append(txn.Deletes, names.Dir(path))
 		}
 		for _, above := range records[2:] {
 			if !above.Exists() { // It must outlast its last child.
