@@ -69,11 +69,11 @@ func (p exponential) Next(retries int, _ time.Duration, _ error) (time.Duration,
 	if retries >= p.retries {
 		return 0, false
 	}
-	factor := max(1, rand.N(time.Duration(2)<<max(retries, 0)))
-	if p.base > p.ceiling/factor {
+	factor := max(1, rand.Int64N(2<<max(retries, 0)))
+	if p.base > p.ceiling/time.Duration(factor) {
 		return p.ceiling, true
 	}
-	return p.base * factor, true
+	return p.base * time.Duration(factor), true
 }
 
 // checkPolicy refuses a policy of ours that was given bad arguments.

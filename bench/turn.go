@@ -53,11 +53,20 @@ func contend(ctx context.Context, path string, lockers []locker) (turn, error) {
 		held, released = false, time.Now()
 	}
 
+	// api.Lock's waiters sleep for 5 s when they lose a race, so some never get a turn.
+	waiting, cancel := context.WithDeadline(ctx, until.Add(2*time.Second))
+	defer cancel()
 	var contenders sync.WaitGroup
 	for _, lock := range lockers {
 		contenders.Go(func() {
 			for asked := time.Now(); asked.Before(until) && ctx.Err() == nil; asked = time.Now() {
-				unlock, err := lock(ctx, path)
+				unlock, err := lock(waiting, path)
+				if errors.Is(err, context.DeadlineExceeded) {
+					mu.Lock()
+					defer mu.Unlock()
+					result.longestWait = max(result.longestWait, time.Since(asked))
+					return
+				}
 				if err == nil {
 					enter(asked)
 					exit()

@@ -64,7 +64,7 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 		}
 		<-parked // While the client still reads replies, closing it races with its calls.
 		client.Close()
-		for range events { //nolint:revive // The channel closes when the client's goroutines have ended.
+		for range events { // The channel closes when the client's goroutines have ended.
 		}
 		l.calls.Wait()
 	})

@@ -130,7 +130,7 @@ func (w *wire) Write(frame []byte) (int, error) {
 	}
 	for _, t := range tapped {
 		if t.watch {
-			frame[len(frame)-1] = 1
+			frame = slices.Concat(frame[:len(frame)-1], []byte{1})
 		}
 		if t.op == opCreate {
 			w.creates[binary.BigEndian.Uint32(frame[4:])] = t

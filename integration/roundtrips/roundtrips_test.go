@@ -76,7 +76,7 @@ func handOffWithinSession(s *scene) {
 	receive(s, waiter, "the hand-off")
 	s.gate.open()
 	s.must(s.gated.Close())
-	receive(s, released, "the release")
+	s.must(receive(s, released, "the release"))
 }
 
 type scene struct {

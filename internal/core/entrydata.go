@@ -59,7 +59,7 @@ func AwaitData(ctx context.Context, held Held, want []byte) error {
 	first := <-results
 	cancel()
 	for range holds[1:] {
-		<-results
+		_ = <-results
 	}
 	return first
 }

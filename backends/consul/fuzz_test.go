@@ -1,0 +1,37 @@
+package consul
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/coord/coord/driver"
+)
+
+const someDir = "ns/_coord/lines/a/_coord/"
+
+func FuzzEntryName(f *testing.F) {
+	f.Add("367cd829-fc40-415d-8969-d1c9c2733422", "lock", 0, uint64(0))
+	f.Add("367cd829-fc40-415d-8969-d1c9c2733422", "read", 3, uint64(41))
+	f.Add("a.b", "", -1, uint64(1))
+	f.Fuzz(func(t *testing.T, id, kind string, try int, beside uint64) {
+		req, place := driver.JoinRequest{ID: id, Kind: driver.Kind(kind), Try: try}, uint64(99)
+		if beside != 0 {
+			req.Beside, place = &driver.Entry{Token: beside}, beside
+		}
+		pair := &api.KVPair{Key: someDir + entryName(req), CreateIndex: 99}
+		if _, ok := parseContender(someDir, pair); ok {
+			t.Errorf("%q stands in line with no session", pair.Key)
+		}
+		pair.Session = "s"
+		c, ok := parseContender(someDir, pair)
+		if ok && someDir+c.Name != pair.Key {
+			t.Errorf("%q has the name %q", pair.Key, c.Name)
+		}
+		legal := kind != "" && !strings.Contains(id+kind, ".")
+		if legal && (!ok || c.ID != id || c.Kind != req.Kind || c.Place != place) {
+			t.Errorf("%q is read as %+v, %t", pair.Key, c, ok)
+		}
+	})
+}

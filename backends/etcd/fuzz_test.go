@@ -1,0 +1,32 @@
+package etcd
+
+import (
+	"strings"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+)
+
+// Only a key that is named after its own lease stands in line, and its entry
+// leads back to that key.
+func FuzzParseContender(f *testing.F) {
+	const id = "367cd829-fc40-415d-8969-d1c9c2733422"
+	for _, name := range []string{"7b", "7b_coord_" + id + ".lock", "7b_coord_" + id + ".read.4", "7b/7b", "7c", "7b_coord_", ""} {
+		f.Add(name, true)
+		f.Add(name, false)
+	}
+	f.Fuzz(func(t *testing.T, name string, leased bool) {
+		const dir = "/ns/a/"
+		kv := &mvccpb.KeyValue{Key: []byte(dir + name), CreateRevision: 9}
+		if leased {
+			kv.Lease = 0x7b
+		}
+		c, ok := parseContender(dir, kv)
+		if want := leased && strings.HasPrefix(name, "7b") && !strings.Contains(name, "/"); ok != want {
+			t.Fatalf("%q is a contender: %t, want %t", name, ok, want)
+		}
+		if ok && (keyOf(dir, c.Entry) != dir+name || c.Token != 9) {
+			t.Errorf("%q is read as %+v", name, c)
+		}
+	})
+}

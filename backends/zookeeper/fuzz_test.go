@@ -1,0 +1,120 @@
+package zookeeper
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/names"
+)
+
+const someID = "367cd829-fc40-415d-8969-d1c9c2733422"
+
+func TestLineIsOrderedBySequenceWhateverTheMarker(t *testing.T) {
+	want := []string{
+		"_c_" + someID + "-latch-0000000001",
+		"_c_" + someID + "-__WRIT__0000000002",
+		"_c_" + someID + "-__READ__0000000002",
+		"_c_" + strings.ReplaceAll(someID, "-", "") + "-lock-0000000010",
+		"_c_" + someID + "-lock--2147483648",
+	}
+	children := append(slices.Clone(want), "0", "config", "lock-0000000000", "_c_", "_c_"+someID+"-n-0000000000")
+	slices.Reverse(children)
+	var got []string
+	for _, e := range lineOf(children) {
+		got = append(got, e.Name)
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("the line is %q, want %q", got, want)
+	}
+}
+
+// A name that a user can give a node must never stand in line.
+func FuzzParseContender(f *testing.F) {
+	for _, kind := range []driver.Kind{driver.Lock, driver.Latch, driver.Read, driver.Write, driver.Permit} {
+		prefix, _ := namePrefix(someID, kind)
+		f.Add(prefix + "0000000007")
+		f.Add(prefix + "-000000007")
+		f.Add(prefix + "+000000007")
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		c, ok := parseContender(name)
+		if !ok {
+			return
+		}
+		if _, err := names.Clean("/" + name); err == nil {
+			t.Errorf("%q is both a contender and a legal node", name)
+		}
+		if prefix, _ := namePrefix(c.id, markers[c.marker].kind); !strings.HasPrefix(name, prefix) {
+			t.Errorf("%q is read as one that starts with %q", name, prefix)
+		}
+	})
+}
+
+type fakeSocket struct {
+	net.Conn
+	in  io.Reader
+	out *bytes.Buffer
+}
+
+func (s fakeSocket) Read(p []byte) (int, error)  { return s.in.Read(p) }
+func (s fakeSocket) Write(p []byte) (int, error) { return s.out.Write(p) }
+
+func frame(body ...byte) []byte {
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...) //nolint:gosec // It is short.
+}
+
+// The client must get the server's bytes as they are, however they are cut up.
+func FuzzWireRead(f *testing.F) {
+	greeting := frame(bytes.Repeat([]byte{1}, 37)...)
+	f.Add(slices.Concat(greeting, frame(make([]byte, 16)...), frame(make([]byte, 90)...)))
+	f.Add(slices.Concat(greeting, frame(1, 2, 3), make([]byte, 30)))
+	f.Add([]byte("HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n"))
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		greetings, failures := 0, 0
+		w := newWire(fakeSocket{in: iotest.OneByteReader(bytes.NewReader(sent))}, &taps{},
+			func(handshake) { greetings++ }, func(error) { failures++ })
+		got, err := io.ReadAll(w)
+		switch {
+		case !bytes.HasPrefix(sent, got):
+			t.Errorf("read %x of %x", got, sent)
+		case !errors.Is(err, errNotZooKeeper) && len(sent)-len(got) >= handshakeLen:
+			t.Errorf("%d bytes were held back, with the error %v", len(sent)-len(got), err)
+		case greetings != min(len(got), 1) || failures != 1:
+			t.Errorf("%d handshakes and %d failures after %d bytes", greetings, failures, len(got))
+		}
+	})
+}
+
+// Only the watch flag of a tapped request may change.
+func FuzzWireWrite(f *testing.F) {
+	tapped := frame(0, 0, 0, 7, 0, 0, 0, opGetData, 0, 0, 0, 2, '/', 'a', 0)
+	f.Add(tapped)
+	f.Add(frame(0, 0, 0, 7, 0, 0, 0, opGetData, 0, 0, 0, 2, '/', 'b', 0))
+	f.Add(frame(0, 0, 0, 7, 0, 0, 0, opGetData, 0xff, 0xff, 0xff, 0xff))
+	f.Fuzz(func(t *testing.T, request []byte) {
+		var ts taps
+		ts.add(watching(opGetData, "/a"))
+		socket := fakeSocket{out: new(bytes.Buffer)}
+		w := newWire(socket, &ts, nil, nil)
+		want := slices.Concat(request, request) // The first frame is the handshake.
+		if len(request) >= 18 && bytes.Equal(request[8:18], tapped[8:18]) {
+			want[len(want)-1] = 1
+		}
+		for range 2 {
+			if _, err := w.Write(slices.Clone(request)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if !bytes.Equal(socket.out.Bytes(), want) {
+			t.Errorf("wrote %x, want %x", socket.out, want)
+		}
+	})
+}
