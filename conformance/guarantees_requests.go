@@ -64,15 +64,14 @@ func (c *client) awaitAnswer() {
 	c.e.must(err, "a call of "+c.name+" after the fault")
 }
 
-// warmUp makes what a path's first entry may need, such as its parents, so that
-// the first request of the next Join is the one that creates an entry.
-func (c *client) warmUp(s style) { s.queue(c, path, "warm-up").leave() }
+// warmUp makes what a lease's first entry may need, so that the first request of
+// the next Join is the one that creates an entry.
+func (c *client) warmUp() { drain(asMutex.stand(c, path, "warm-up")) }
 
 func joinArrivesAfterCancel(e *env, s style) {
 	c := e.open("late")
+	c.warmUp()
 	s.hold(e.witness(), path, "holder")
-	c.warmUp(s)
-	e.awaitLine(path, "holder")
 
 	// No retry gets through, so clean-up alone must stop the late request.
 	struck := c.tap.before("Join", func() { c.drop(faultproxy.Requests) })
@@ -137,9 +136,8 @@ func repliesAreLost(e *env, s style) {
 
 func requestsArriveAfterTheirRetries(e *env, s style) {
 	c := e.open("late")
+	c.warmUp()
 	first, _ := s.hold(e.witness(), path, "first")
-	c.warmUp(s)
-	e.awaitLine(path, "first")
 
 	var k *contender
 	deliverJoin := c.strandNext("Join", func() { k = s.stand(c, path, "retried") })
@@ -151,6 +149,7 @@ func requestsArriveAfterTheirRetries(e *env, s style) {
 	_, hold := s.hold(c, path, "successor")
 
 	deliverLeave()
+	e.settle() // Coming second, it would hide an entry that the join had made.
 	deliverJoin()
 	e.settle()
 	e.awaitLine(path, "successor")
