@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord/driver"
@@ -23,6 +24,8 @@ type tap struct {
 	e     *env
 	owner string
 	link  *link
+
+	orderedCalls atomic.Int64 // see pretendToSend
 
 	mu      sync.Mutex
 	newest  driver.Lease
@@ -136,10 +139,25 @@ func send[T any](ctx context.Context, t *tap, method string, f func(context.Cont
 	if t.link.pretend == nil {
 		return guard(ctx, t, method, f)
 	}
+	return pretendToSend(ctx, t, method, f)
+}
+
+func pretendToSend[T any](ctx context.Context, t *tap, method string, f func(context.Context) (T, error)) (result T, err error) {
+	// A driver must turn away a Create or Delete that a later one has overtaken. It
+	// cannot know that of a call which has yet to reach it, so that is done here.
+	ordered := method == "Create" || method == "Delete"
+	before := t.orderedCalls.Load()
 	err = t.link.pretend.carry(ctx, func() (err error) {
+		if ordered {
+			t.orderedCalls.Add(1)
+		}
 		result, err = guard(ctx, t, method, f)
 		return err
-	}, func() { _, _ = guard(t.e.within(t.e.timeout/10), t, method, f) })
+	}, func() {
+		if !ordered || t.orderedCalls.Load() == before {
+			_, _ = guard(t.e.within(t.e.timeout/10), t, method, f)
+		}
+	})
 	if err != nil {
 		return *new(T), err
 	}
