@@ -1,0 +1,259 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/conformance/faultproxy"
+	"github.com/coord/coord/recipes/queue"
+)
+
+func init() {
+	register(Recipes,
+		testCase{name: "RandomFaults/RWLock", rule: "never a writer beside another holder", run: stormRWLock},
+		testCase{name: "RandomFaults/Semaphore", rule: "never more leases out than the semaphore has", run: stormSemaphore},
+		testCase{name: "RandomFaults/Queue", rule: "no item is lost, or with two consumers at once", needs: hasNodes, run: stormQueue},
+		testCase{name: "RandomFaults/Counter", rule: "a counter is between its confirmed additions and those plus the unknown ones", needs: hasNodes, run: stormCounter},
+	)
+}
+
+const (
+	stormSeed    = 1
+	stormClients = 3
+	stormFaults  = 12
+)
+
+// A storm strikes random network faults at clients that each work in a loop.
+type storm struct {
+	e *env
+	// doom is offered once. The worker that takes it is cut off for longer than its lease.
+	doom, doomed chan struct{}
+
+	mu   sync.Mutex
+	live []stormHold
+}
+
+type stormHold struct {
+	coord.Hold
+	resource string
+	weight   int
+}
+
+// A stormWorker is one client's part in a storm.
+type stormWorker struct {
+	*storm
+	*rand.Rand
+	client *client
+}
+
+// stormRun repeats step on each client until the faults are over and it has made
+// one more step. That shows that every client recovers.
+func stormRun(e *env, step func(w stormWorker)) {
+	s := &storm{e: e, doom: make(chan struct{}), doomed: make(chan struct{})}
+	var calm atomic.Bool
+	clients := make([]*client, stormClients)
+	workers := make([]<-chan struct{}, stormClients)
+	for i := range clients {
+		clients[i] = e.openMortal(fmt.Sprint("worker ", i))
+		w := stormWorker{s, rand.New(rand.NewPCG(stormSeed, uint64(i+1))), clients[i]}
+		workers[i] = e.spawn(func() {
+			for last := false; !last; {
+				last = calm.Load()
+				step(w)
+				w.pause()
+			}
+		})
+	}
+
+	dice := rand.New(rand.NewPCG(stormSeed, 0))
+	for i := range stormFaults {
+		if i == stormFaults/2 {
+			receive(e, e.spawn(s.offerDoom), "a worker to lose its lease")
+		}
+		stormStrike(clients[dice.IntN(len(clients))], dice)
+	}
+	calm.Store(true)
+	for _, done := range workers {
+		receive(e, done, "a worker to recover")
+	}
+}
+
+func stormStrike(c *client, dice *rand.Rand) {
+	switch fault := dice.IntN(4); fault {
+	case 0:
+		c.refuse()
+	default:
+		c.drop([]faultproxy.Direction{faultproxy.Requests, faultproxy.Replies, faultproxy.Replies}[fault-1])
+	}
+	c.e.sleep(c.e.timeout/40 + time.Duration(dice.Int64N(int64(c.e.timeout/20))))
+	if dice.IntN(3) > 0 {
+		c.reset() // What was held back is lost, not late.
+	}
+	c.heal()
+	c.e.sleep(c.e.timeout / 40)
+}
+
+func (s *storm) offerDoom() {
+	select {
+	case s.doom <- struct{}{}:
+		receive(s.e, s.doomed, "the worker to lose its lease")
+	case <-s.e.ctx.Done():
+	}
+}
+
+func (w stormWorker) pause() { w.e.sleep(time.Duration(w.Int64N(int64(w.e.timeout / 20)))) }
+
+// work passes some time, in which the worker may lose its lease.
+func (w stormWorker) work() {
+	select {
+	case <-w.doom:
+		w.client.drop(faultproxy.Both)
+		w.e.eventually(w.client.name+" to lose its lease", func() bool { return w.client.State() == coord.Lost })
+		w.client.heal()
+		close(w.doomed)
+	default:
+		w.pause()
+	}
+}
+
+// use works under a new hold, and requires that the weights of the resource's
+// live holds stay within limit.
+func (w stormWorker) use(hold coord.Hold, resource string, weight, limit int) {
+	w.mu.Lock()
+	w.live = slices.DeleteFunc(append(w.live, stormHold{hold, resource, weight}), func(h stormHold) bool { return h.Context().Err() != nil })
+	var weights []int
+	total := 0
+	for _, h := range w.live {
+		if h.resource == resource {
+			weights, total = append(weights, h.weight), total+h.weight
+		}
+	}
+	w.mu.Unlock()
+	w.e.require(total <= limit, "%s has holds of the weights %v at once, and room for %d", resource, weights, limit)
+	w.work()
+}
+
+// tolerate fails the case on any error but the one that a fault may cause.
+func (w stormWorker) tolerate(err, expected error, what string) {
+	if !errors.Is(err, expected) {
+		w.e.must(err, what)
+	}
+}
+
+func stormRWLock(e *env) {
+	stormRun(e, func(w stormWorker) {
+		lock := w.client.rwlock(w.client.name)
+		ctx := e.bounded()
+		var write coord.Hold
+		if w.IntN(2) == 0 {
+			write = recipeDo(e, "writing", lock.Writer().Lock)
+			w.use(write, "the lock", stormClients, stormClients) // A writer weighs as much as all readers.
+			ctx = write.Context()
+		}
+		read, err := lock.Reader().Lock(ctx)
+		if write != nil {
+			lost := write.Release()
+			w.tolerate(lost, coord.ErrLost, "releasing the write hold")
+			if lost != nil && err != nil {
+				return
+			}
+		}
+		e.must(err, "reading")
+		w.use(read, "the lock", 1, stormClients)
+		w.tolerate(read.Release(), coord.ErrLost, "releasing the read hold")
+	})
+	e.awaitLine("/rw")
+}
+
+func stormSemaphore(e *env) {
+	stormRun(e, func(w stormWorker) {
+		s, n := w.client.semaphore(w.client.name), 1+w.IntN(semaphoreSize)
+		acquire := s.Acquire
+		if w.IntN(4) == 0 {
+			acquire = s.TryAcquire
+		}
+		hold, err := acquire(e.bounded(), n)
+		if w.tolerate(err, coord.ErrLocked, "acquiring"); err == nil {
+			w.use(hold, "the semaphore", n, semaphoreSize)
+			w.tolerate(hold.Release(), coord.ErrLost, "releasing")
+		}
+	})
+	e.awaitLine("/sem/leases")
+	e.awaitLine("/sem/locks")
+}
+
+func stormQueue(e *env) {
+	var serial atomic.Int64
+	var confirmed, handled, acked sync.Map
+	take := func(q *queue.FIFO) *queue.Item {
+		item, err := q.Take(e.within(e.timeout / 4))
+		if errors.Is(err, context.DeadlineExceeded) {
+			return nil
+		}
+		e.must(err, "taking")
+		_, again := acked.Load(string(item.Data))
+		e.require(!again, "item %s came again after it was acknowledged", item.Data)
+		return item
+	}
+	handle := func(item *queue.Item) {
+		if item.Err() == nil {
+			handled.Store(string(item.Data), true)
+		}
+		if err := item.Ack(e.bounded()); !errors.Is(err, coord.ErrLost) {
+			e.must(err, "acknowledging")
+			acked.Store(string(item.Data), true)
+		}
+	}
+	stormRun(e, func(w stormWorker) {
+		q, data := w.client.fifo(), fmt.Sprint(serial.Add(1))
+		err := q.Put(e.bounded(), []byte(data))
+		if w.tolerate(err, coord.ErrUnknownOutcome, "putting"); err == nil {
+			confirmed.Store(data, true)
+		}
+		if item := take(q); item != nil {
+			if w.use(item, "item "+string(item.Data), 1, 1); w.IntN(8) > 0 {
+				handle(item)
+			}
+			w.tolerate(item.Release(), coord.ErrLost, "releasing")
+		}
+	})
+	q := e.witness().fifo()
+	e.eventually("the queue to be empty", func() bool {
+		for range e.recipeChildren("/q") {
+			if item := take(q); item != nil {
+				handle(item)
+			}
+		}
+		return len(e.recipeChildren("/q")) == 0
+	})
+	for data := range confirmed.Range {
+		_, ok := handled.Load(data)
+		e.require(ok, "item %s was put, and never handled", data)
+	}
+	e.recipeAwaitChildren("/q-locks")
+}
+
+func stormCounter(e *env) {
+	var confirmed, unknown atomic.Int64
+	var sums sync.Map
+	stormRun(e, func(w stormWorker) {
+		sum, err := counterAt[int64](w.client, "/n").Add(e.bounded(), 1)
+		if w.tolerate(err, coord.ErrUnknownOutcome, "adding"); err == nil {
+			confirmed.Add(1)
+			_, repeated := sums.LoadOrStore(sum, true)
+			e.require(!repeated, "two additions returned %d", sum)
+		} else {
+			unknown.Add(1)
+		}
+		w.work()
+	})
+	got, least := recipeDo(e, "reading the counter", counterAt[int64](e.witness(), "/n").Get), confirmed.Load()
+	e.require(least <= got && got <= least+unknown.Load(), "the counter is %d, after %d confirmed and %d unknown additions", got, least, unknown.Load())
+}

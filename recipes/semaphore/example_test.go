@@ -1,0 +1,42 @@
+package semaphore_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+
+	"github.com/coord/coord"
+	_ "github.com/coord/coord/backends/memory"
+	"github.com/coord/coord/recipes/semaphore"
+)
+
+func Example() {
+	ctx := context.Background()
+	session, err := coord.Open(ctx, "mem://semaphore-example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer session.Close()
+
+	uploads, err := semaphore.New(session, "/uploads", 3)
+	if err != nil {
+		log.Fatal(err)
+	}
+	hold, err := uploads.Acquire(ctx, 2)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer hold.Release()
+
+	_, err = uploads.TryAcquire(ctx, 2)
+	fmt.Println("two more are too many:", errors.Is(err, coord.ErrLocked))
+	holders, err := uploads.Holders(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("leases taken:", len(holders))
+	// Output:
+	// two more are too many: true
+	// leases taken: 2
+}
