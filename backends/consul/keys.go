@@ -3,6 +3,7 @@ package consul
 import (
 	"cmp"
 	"context"
+	"hash/crc32"
 	"strings"
 	"sync"
 
@@ -35,19 +36,36 @@ func (k keys) recordOf(path string, pair *api.KVPair) kvtree.Record {
 	if pair == nil {
 		return kvtree.Record{Key: path}
 	}
-	// Flags count our writes. After another client's, the index stands in: it is
-	// above every version so far.
-	version := pair.Flags
-	if version > pair.ModifyIndex || version == 0 && pair.ModifyIndex != pair.CreateIndex {
-		version = pair.ModifyIndex
-	}
 	return kvtree.Record{Key: path, Modified: pair.ModifyIndex, Node: driver.Node{
 		Data:      pair.Value,
-		Version:   int64(version), //nolint:gosec // It is at most an index.
+		Version:   int64(versionOf(pair)), //nolint:gosec // It is at most an index.
 		Created:   pair.CreateIndex,
 		Ephemeral: pair.Session != "",
 		Owned:     pair.Session == k.id,
 	}}
+}
+
+// A key's flags are 17 bits of its value's checksum and then its version. That
+// makes 53 bits, which Consul's UI keeps exactly when it saves an edit.
+const (
+	versionBits = 36
+	versionMask = 1<<versionBits - 1
+)
+
+func flagsOf(value []byte, version uint64) uint64 {
+	return uint64(crc32.ChecksumIEEE(value)>>15)<<versionBits | version&versionMask
+}
+
+// versionOf falls back on the index after another client's write. That is above
+// every version so far.
+func versionOf(pair *api.KVPair) uint64 {
+	switch version := pair.Flags & versionMask; {
+	case pair.ModifyIndex == pair.CreateIndex:
+		return 0
+	case version > 0 && version <= pair.ModifyIndex && pair.Flags == flagsOf(pair.Value, version):
+		return version
+	}
+	return pair.ModifyIndex
 }
 
 func (k keys) Below(ctx context.Context, dir string) (below []string, err error) {
@@ -72,7 +90,7 @@ func (k keys) Commit(ctx context.Context, t kvtree.Txn) error {
 	}
 	checks := len(ops)
 	for _, p := range t.Puts {
-		put := op{Verb: api.KVSet, Key: k.key(p.Old.Key), Value: p.Data, Flags: uint64(p.Version())} //nolint:gosec // A version is not negative.
+		put := op{Verb: api.KVSet, Key: k.key(p.Old.Key), Value: p.Data, Flags: flagsOf(p.Data, uint64(p.Version()))} //nolint:gosec // A version is not negative.
 		if p.Ephemeral {
 			put.Verb, put.Session = api.KVLock, k.id
 		}

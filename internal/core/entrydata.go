@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/coord/coord/driver"
 )
@@ -52,15 +53,14 @@ func AwaitData(ctx context.Context, held Held, want []byte) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	holds := held.parts()
-	results := make(chan error)
+	results := make(chan error, len(holds))
+	var watchers sync.WaitGroup
 	for _, h := range holds {
-		go func() { results <- h.awaitData(ctx, want) }()
+		watchers.Go(func() { results <- h.awaitData(ctx, want) })
 	}
 	first := <-results
 	cancel()
-	for range holds[1:] {
-		_ = <-results
-	}
+	watchers.Wait()
 	return first
 }
 
