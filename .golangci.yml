@@ -75,6 +75,10 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      # errcheck wants the blank identifier before a received error that is dropped.
+      - linters: [staticcheck]
+        text: "S1005: unnecessary assignment to the blank identifier"
+        source: _ = <-
       # An example may end with log.Fatal.
       - path: (^examples/|example.*_test\.go$)
         linters: [gocritic]
