@@ -1,0 +1,52 @@
+package cluster
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/coord/coord/conformance"
+	"github.com/coord/coord/internal/harness"
+	"github.com/coord/coord/internal/testserver"
+)
+
+// tick is ZooKeeper's. The short sessions here last two, the least that it grants.
+const tick = time.Second
+
+// eachCluster runs a test on a new cluster of each kind, one at a time, if the
+// environment variable is set.
+func eachCluster(t *testing.T, variable string, test func(*testing.T, *testserver.Server)) {
+	if os.Getenv(variable) == "" {
+		t.Skipf("set %s=1 to run it", variable)
+	}
+	for _, kind := range append(testserver.Kinds(), testserver.Etcd34) {
+		t.Run(kind.String(), func(t *testing.T) {
+			test(t, testserver.New(t, kind, testserver.Options{Cluster: true, RaiseLimits: true, Tick: tick}))
+		})
+	}
+}
+
+func TestCluster(t *testing.T) {
+	eachCluster(t, "COORD_CLUSTER", func(t *testing.T, cluster *testserver.Server) {
+		run := func(name string, test func(*scene)) {
+			t.Run(name, func(t *testing.T) { test(newScene(t, cluster)) })
+		}
+		t.Run("Conformance", func(t *testing.T) { conformance.Run(t, harness.Server(cluster)) })
+		run("CutOff/Follower", func(s *scene) { holdersAreCutOff(s, s.follower()) })
+		run("CutOff/Leader", func(s *scene) { holdersAreCutOff(s, s.leader()) })
+		run("LeaderKilled", leaderIsKilled)
+		run("RollingRestart", membersRestartInTurn)
+		run("Failover/Addresses", addressesFail)
+		run("Failover/MemberCutOff", sessionLeavesACutOffMember)
+		if cluster.Kind() == testserver.Consul {
+			run("AgentRestart", agentRestarts)
+		}
+	})
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

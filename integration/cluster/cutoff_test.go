@@ -1,0 +1,47 @@
+package cluster
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/coord/coord/internal/testserver"
+)
+
+// holdersAreCutOff leaves holders talking to a member that has lost its peers,
+// and that may go on answering them.
+//
+// One cut meets each holder at another moment after its renewal, because their
+// timeouts differ and so do their periods. The timeouts span one ZooKeeper tick,
+// since that server rounds an expiry up to a tick and would hide a holder that
+// is late by less.
+func holdersAreCutOff(s *scene, member *testserver.Member) {
+	const holders = 24
+	rivals := s.open(lasting, s.without(member)...)
+	var contests []*contest
+	for i := range time.Duration(holders) {
+		contests = append(contests, s.contest(s.open(brief+tick*i/holders, member.Addr()), rivals))
+	}
+	// The youngest lease, too, must rest on a renewal rather than on its creation.
+	contests[holders-1].requireKept(time.Now())
+	time.Sleep(rand.N(tick / 2)) // The members' own heartbeats have a phase as well.
+
+	s.isolate(member)
+	for _, c := range contests {
+		if err := c.hold.Err(); err != nil {
+			s.Errorf("the hold on %s ended before the cut: %v", c.path, err)
+		}
+	}
+	var spare []time.Duration
+	for _, c := range contests {
+		spare = append(spare, c.requireToldFirst().Round(time.Millisecond))
+	}
+	s.Logf("rivals acquired %v to %v after the holders' deadlines", slices.Min(spare), slices.Max(spare))
+
+	s.must(member.Heal())
+	for _, c := range contests {
+		_, err := c.holder.Mutex(c.path + "/again").Lock(s.ctx)
+		s.must(err)
+		s.must(c.won.Err())
+	}
+}

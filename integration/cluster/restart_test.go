@@ -1,0 +1,139 @@
+package cluster
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/testserver"
+)
+
+// contestsAtEachMember gives each member a holder, and the next member's rival.
+func (s *scene) contestsAtEachMember(timeout time.Duration) []*contest {
+	var sessions []coord.Session
+	for _, m := range s.cluster.Members() {
+		session, _ := s.openAt(timeout, m)
+		sessions = append(sessions, session)
+	}
+	var contests []*contest
+	for i, holder := range sessions {
+		contests = append(contests, s.contest(holder, sessions[(i+1)%len(sessions)]))
+	}
+	return contests
+}
+
+// requireWorking takes and frees another lock on the holder's session.
+func (c *contest) requireWorking() {
+	c.Helper()
+	other, err := c.holder.Mutex(c.path + "/other").Lock(c.ctx)
+	c.must(err)
+	c.must(other.Release())
+}
+
+// leaderIsKilled has holders that can move to another member, and latches that
+// cannot. The latter is Curator's TestLeaderLatchCluster.testInCluster.
+func leaderIsKilled(s *scene) {
+	leader := s.leader()
+	contests := s.contestsAtEachMember(lasting / 2)
+
+	var terms termLog
+	stranded := terms.latch(s, s.open(brief, leader.Addr()))
+	first, err := stranded.Await(s.ctx)
+	s.must(err)
+	var survivors []*coord.LeaderLatch
+	for _, addr := range s.without(leader) {
+		survivors = append(survivors, terms.latch(s, s.open(lasting, addr)))
+	}
+	s.eventually("three candidates", func() bool {
+		candidates, _ := contests[0].holder.Election(latchPath).Participants(s.ctx)
+		return len(candidates) == 3
+	})
+
+	s.must(leader.Kill())
+	killed := time.Now()
+	s.eventually("a surviving latch to lead", func() bool { return survivors[0].HasLeadership() || survivors[1].HasLeadership() })
+	if stranded.HasLeadership() || first.Err() == nil || survivors[0].HasLeadership() && survivors[1].HasLeadership() {
+		s.Error("more than one latch leads")
+	}
+	for _, c := range contests {
+		c.requireKept(killed)
+		c.handOn()
+	}
+
+	s.must(leader.Start())
+	for _, latch := range survivors {
+		s.must(latch.Close())
+	}
+	_, err = stranded.Await(s.ctx)
+	s.must(err)
+}
+
+const latchPath = "/leader"
+
+// A termLog checks each term of an election against the one before.
+type termLog struct {
+	mu   sync.Mutex
+	last coord.Hold
+}
+
+func (l *termLog) latch(s *scene, session coord.Session) *coord.LeaderLatch {
+	latch, err := coord.NewLeaderLatch(session, latchPath, coord.LatchConfig{OnElected: func(term coord.Hold) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if term.Err() != nil {
+			return // Its successor may have been logged already.
+		}
+		if l.last != nil && (l.last.Context().Err() == nil || term.Token() < l.last.Token()) {
+			s.Errorf("a term with the token %d follows one with %d, whose error is %v", term.Token(), l.last.Token(), l.last.Err())
+		}
+		l.last = term
+	}})
+	s.must(err)
+	s.Cleanup(func() {
+		s.must(latch.Close())
+		<-latch.Done()
+	})
+	return latch
+}
+
+func membersRestartInTurn(s *scene) {
+	contests := s.contestsAtEachMember(lasting)
+	for _, m := range s.cluster.Members() {
+		s.must(m.Stop())
+		for _, c := range contests {
+			c.requireWorking()
+		}
+		s.must(m.Start())
+	}
+	for _, c := range contests {
+		c.requireHeld()
+		c.handOn()
+	}
+}
+
+// agentRestarts stops a Consul client agent, which deregisters its node and so
+// ends the sessions that are bound to it.
+func agentRestarts(s *scene) {
+	agent, err := s.cluster.StartAgent()
+	s.must(err)
+	s.Cleanup(func() { s.must(agent.Stop()) })
+	rivals := s.open(lasting, s.cluster.Addrs()...)
+	kept := s.contest(s.open(lasting, agent.Addr()), rivals)
+	expiring := s.contest(s.open(brief, agent.Addr()), rivals)
+	waived := s.contest(s.openURL(agent.URL(s.namespace, "agent_session=true"), coord.WithSessionTimeout(lasting)), rivals)
+
+	s.must(agent.Stop())
+	expiring.requireToldFirst()
+	if waived.awaitRival(); waived.told {
+		s.Error("with agent_session, the holder was told first: the agent's node cannot have been deregistered")
+	}
+
+	for _, start := range []func(*testserver.Member) error{(*testserver.Member).Start, (*testserver.Member).Restart} {
+		s.must(start(agent))
+		kept.requireWorking()
+		kept.requireHeld()
+	}
+	kept.handOn()
+	s.eventually("the holder with agent_session to hear of its loss", func() bool { return errors.Is(waived.hold.Err(), coord.ErrLost) })
+}
