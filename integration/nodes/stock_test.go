@@ -84,6 +84,25 @@ func TestAnOperatorsWriteFailsACompareAndSet(t *testing.T) {
 	})
 }
 
+// Consul's UI sends a key's flags back with an edit.
+func TestAnEditThatKeepsTheFlagsFailsACompareAndSet(t *testing.T) {
+	onEach(t, []testserver.Kind{testserver.Consul}, func(s *site) {
+		client, err := s.server.ConsulClient()
+		s.must(err)
+		s.must(errOf(s.Create(s.ctx, "/n", []byte("created"))))
+		for range 2 {
+			read, err := s.Get(s.ctx, "/n")
+			s.must(err)
+			pair, _, err := client.KV().Get(s.key("/n"), nil)
+			s.must(err)
+			pair.Value = []byte("edited")
+			s.must(errOf(client.KV().Put(pair, nil)))
+			s.want(outcome(s.Set(s.ctx, "/n", nil, coord.IfVersion(read.Version))), coord.ErrBadVersion.Error())
+			s.must(errOf(s.Set(s.ctx, "/n", []byte("set"))))
+		}
+	})
+}
+
 func TestKeysWithNoParentKeyAreNodes(t *testing.T) {
 	onEach(t, flatStores, func(s *site) {
 		await := s.watch(s.Nodes, "/a")
