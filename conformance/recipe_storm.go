@@ -27,7 +27,7 @@ func init() {
 const (
 	stormSeed    = 1
 	stormClients = 3
-	stormFaults  = 12
+	stormFaults  = 18
 )
 
 // A storm strikes random network faults at clients that each work in a loop.
@@ -86,18 +86,24 @@ func stormRun(e *env, step func(w stormWorker)) {
 }
 
 func stormStrike(c *client, dice *rand.Rand) {
-	switch fault := dice.IntN(4); fault {
-	case 0:
-		c.refuse()
-	default:
-		c.drop([]faultproxy.Direction{faultproxy.Requests, faultproxy.Replies, faultproxy.Replies}[fault-1])
-	}
-	c.e.sleep(c.e.timeout/40 + time.Duration(dice.Int64N(int64(c.e.timeout/20))))
+	e := c.e
 	if dice.IntN(3) > 0 {
-		c.reset() // What was held back is lost, not late.
+		// An outage begins at a call's first read. Only this reaches the writes behind it.
+		var replies atomic.Int32
+		nth := 1 + dice.Int32N(7)
+		select {
+		case <-c.loseReply(func() bool { return replies.Add(1) >= nth }):
+		case <-e.within(e.timeout / 8).Done():
+		}
+	} else {
+		[]func(){c.refuse, func() { c.drop(faultproxy.Requests) }, func() { c.drop(faultproxy.Replies) }}[dice.IntN(3)]()
+		e.sleep(e.timeout/40 + time.Duration(dice.Int64N(int64(e.timeout/20))))
+		if dice.IntN(2) > 0 {
+			c.reset() // What was held back is lost, not late.
+		}
 	}
 	c.heal()
-	c.e.sleep(c.e.timeout / 40)
+	e.sleep(e.timeout / 40)
 }
 
 func (s *storm) offerDoom() {

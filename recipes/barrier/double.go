@@ -103,7 +103,8 @@ func (d *Double) awaitOpen(ctx context.Context) error {
 
 // Leave releases the hold, and waits until all who were inside at the call have
 // left or lost their holds. It returns [coord.ErrLost] if this one was lost.
-// Whatever it returns, the member is out.
+// Whatever it returns, the member is out. The wait outlasts the hold, so ctx must
+// not come from the hold's context.
 func (m *Member) Leave(ctx context.Context) error {
 	defer m.site.Drop(ctx, m.Hold)
 	return m.site.Failed("leave", m.leave(ctx))
