@@ -6,7 +6,7 @@ import (
 	"github.com/coord/coord/driver"
 )
 
-// A capability is a set of things that a case may need of a backend.
+// A capability is a set of things that a case may need.
 type capability uint
 
 const (
@@ -17,6 +17,9 @@ const (
 	hasNodes
 	hasEntryData
 	hasNativeLock
+	// quietMachine is for a case that keeps a short lease, which the load of other
+	// cases could make it lose. The runner provides it.
+	quietMachine
 )
 
 func (c capability) String() string {

@@ -112,19 +112,12 @@ func Run(t *testing.T, h Harness, sections ...Section) {
 		t.Fatal("conformance: ", err)
 	}
 
-	r := &runner{h: h, has: has, slots: make(chan struct{}, casesAtOnce)}
-	var running sync.WaitGroup
-	for _, section := range allSections {
-		if !slices.Contains(sections, section) {
-			continue
-		}
-		if section == Outages {
-			running.Wait()
-			r.slots = make(chan struct{}, 1)
-		}
-		running.Go(func() { t.Run(string(section), func(t *testing.T) { r.run(t, cases[section]) }) })
+	r := &runner{h: h, has: has | quietMachine}
+	chosen := slices.DeleteFunc(slices.Clone(allSections), func(s Section) bool { return s == Outages || !slices.Contains(sections, s) })
+	r.runSections(t, chosen, casesAtOnce)
+	if slices.Contains(sections, Outages) {
+		r.runSections(t, []Section{Outages}, 1)
 	}
-	running.Wait()
 	if len(r.skipped) > 0 {
 		slices.Sort(r.skipped)
 		t.Logf("skipped %d cases:\n%s", len(r.skipped), strings.Join(r.skipped, "\n"))
@@ -133,20 +126,44 @@ func Run(t *testing.T, h Harness, sections ...Section) {
 
 // A runner is one call of Run.
 type runner struct {
-	h     Harness
-	has   capability
-	slots chan struct{}
+	h   Harness
+	has capability
 
 	mu      sync.Mutex
 	skipped []string
 }
 
-func (r *runner) run(t *testing.T, cases []testCase) {
-	var running sync.WaitGroup
-	for _, c := range cases {
-		r.slots <- struct{}{}
+// runSections runs sections side by side. The cases that need a quiet machine
+// start together, once all others have finished.
+func (r *runner) runSections(t *testing.T, sections []Section, atOnce int) {
+	slots := make(chan struct{}, atOnce)
+	var running, noisy sync.WaitGroup
+	noisy.Add(len(sections))
+	for _, section := range sections {
 		running.Go(func() {
-			defer func() { <-r.slots }()
+			hush := sync.OnceFunc(noisy.Done)
+			defer hush() // go test's -run may leave the section out.
+			t.Run(string(section), func(t *testing.T) {
+				r.runCases(t, section, 0, slots)
+				hush()
+				noisy.Wait()
+				r.runCases(t, section, quietMachine, make(chan struct{}, len(cases[section])))
+			})
+		})
+	}
+	running.Wait()
+}
+
+// runCases runs those of a section's cases whose need for quiet is as given.
+func (r *runner) runCases(t *testing.T, section Section, quiet capability, slots chan struct{}) {
+	var running sync.WaitGroup
+	for _, c := range cases[section] {
+		if c.needs&quietMachine != quiet {
+			continue
+		}
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
 			t.Run(c.name, func(t *testing.T) { r.runOne(t, c) })
 		})
 	}

@@ -12,7 +12,7 @@ import (
 
 func init() {
 	register(Contract, []testCase{
-		{"Renew/Promise", "the server keeps a lease until since plus Timeout, and ends it once it is silent", 0, leaseLastsAsPromised},
+		{"Renew/Promise", "the server keeps a lease until since plus Timeout, and ends it once it is silent", quietMachine, leaseLastsAsPromised},
 		{"Renew/Confirmed", "Renew reports only a renewal that the server has confirmed", 0, renewalIsConfirmed},
 		{"Renew/Busy", "Renew does not queue behind other calls", 0, renewalOvertakesWaits},
 		{"Renew/Expired", "a lease that the server has ended reports ErrLeaseGone, and is never resumed", canExpire, expiredLeaseIsGone},

@@ -34,9 +34,8 @@ func init() {
 		needs capability
 		run   func(*env, style)
 	}{
-		// The slowest come first.
-		{"3-ToldFirst/CutOff", ruleToldFirst, 0, holderIsCutOff},
-		{"7-Heal/LongOutage", ruleNewLease, 0, waiterOutlastsItsLease},
+		{"3-ToldFirst/CutOff", ruleToldFirst, quietMachine, holderIsCutOff},
+		{"7-Heal/LongOutage", ruleNewLease, quietMachine, waiterOutlastsItsLease},
 		{"7-Heal/BriefOutages", ruleRideOut, 0, briefOutages},
 		{"5-Contexts/BackendDown", ruleContexts, 0, givingUpWhileCutOff},
 		{"1-Exclusion", ruleExclusion, 0, ownersTakeTurns},

@@ -17,8 +17,8 @@ import (
 
 func init() {
 	register(Locks, []testCase{
-		{"Mutex/3-ToldFirst/SilentDrops", ruleToldFirst, 0, silentDrops},
-		{"Mutex/7-Heal/Renewal", "a hold outlasts the session timeout, and its Deadline moves on", 0, holdIsRenewed},
+		{"Mutex/3-ToldFirst/SilentDrops", ruleToldFirst, quietMachine, silentDrops},
+		{"Mutex/7-Heal/Renewal", "a hold outlasts the session timeout, and its Deadline moves on", quietMachine, holdIsRenewed},
 		{"Mutex/7-Heal/Backoff", "a session does not flood a server that is down with renewals", 0, renewalsBackOff},
 		{"Mutex/10-Close/Goroutines", ruleClose, 0, closeEndsGoroutines},
 		{"Mutex/5-Contexts/Deadlines", ruleContexts, 0, deadlinesBoundCalls},
@@ -30,7 +30,7 @@ func init() {
 }
 
 func holdIsRenewed(e *env) {
-	c := e.open("holder", coord.WithSessionTimeout(2*e.timeout))
+	c := e.open("holder", coord.WithSessionTimeout(e.timeout*3/2))
 	_, hold := asMutex.hold(c, path, "holder")
 	rival := asMutex.queue(e.witness(), path, "rival")
 	first := hold.Deadline()
