@@ -1,8 +1,8 @@
 package cluster
 
 import (
-	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/coord/coord/internal/testserver"
@@ -24,7 +24,12 @@ func holdersAreCutOff(s *scene, member *testserver.Member) {
 	}
 	// The youngest lease, too, must rest on a renewal rather than on its creation.
 	contests[holders-1].requireKept(time.Now())
-	time.Sleep(rand.N(tick / 2)) // The members' own heartbeats have a phase as well.
+	if s.cluster.Kind() == testserver.ZooKeeper {
+		// A follower reports its sessions' renewals every half tick. The worst
+		// cut comes just before a report.
+		awaitExtension(s, holders/4)
+		time.Sleep(tick * 2 / 5)
+	}
 
 	s.isolate(member)
 	for _, c := range contests {
@@ -44,4 +49,36 @@ func holdersAreCutOff(s *scene, member *testserver.Member) {
 		s.must(err)
 		s.must(c.won.Err())
 	}
+}
+
+// awaitExtension returns just after ZooKeeper's leader has put off the expiry of
+// that many sessions.
+func awaitExtension(s *scene, sessions int) {
+	leader := s.leader()
+	before := expiries(s, leader)
+	s.eventually("the leader to extend sessions", func() bool {
+		extended := 0
+		for id, at := range expiries(s, leader) {
+			if at != before[id] {
+				extended++
+			}
+		}
+		return extended >= sessions
+	})
+}
+
+// expiries returns when each session is due to expire, in the leader's words.
+func expiries(s *scene, leader *testserver.Member) map[string]string {
+	dump, err := leader.FourLetterWord(s.ctx, "dump")
+	s.must(err)
+	dump, _, _ = strings.Cut(dump, "ephemeral nodes dump")
+	due, at := map[string]string{}, ""
+	for line := range strings.Lines(dump) {
+		if _, when, ok := strings.Cut(line, " expire at "); ok {
+			at = when
+		} else if strings.HasPrefix(line, "\t0x") {
+			due[line] = at
+		}
+	}
+	return due
 }
