@@ -45,7 +45,7 @@ func (c *conn) drop(k *link) {
 }
 
 var (
-	errNotFound  = fmt.Errorf("%w: not found", driver.ErrRefused)
+	errNotFound  = fmt.Errorf("%w: status 404", driver.ErrUnavailable)
 	errForbidden = fmt.Errorf("%w by Consul", driver.ErrDenied)
 )
 
@@ -132,11 +132,21 @@ func consistent(ctx context.Context) *api.QueryOptions {
 	return (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx)
 }
 
+// fromConsul refuses a 404 that has no index. It is a proxy's, and the client
+// takes it for an absent key.
+func fromConsul(meta *api.QueryMeta, err error) error {
+	if err == nil && meta.LastIndex == 0 {
+		return errNotFound
+	}
+	return err
+}
+
 // get returns nil for a key that is absent.
 func (c *conn) get(ctx context.Context, key string) (pair *api.KVPair, err error) {
 	err = c.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-		pair, _, err = client.KV().Get(key, consistent(ctx))
-		return err
+		var meta *api.QueryMeta
+		pair, meta, err = client.KV().Get(key, consistent(ctx))
+		return fromConsul(meta, err)
 	})
 	return pair, driverr.NotApplied(err)
 }

@@ -71,8 +71,9 @@ func versionOf(pair *api.KVPair) uint64 {
 func (k keys) Below(ctx context.Context, dir string) (below []string, err error) {
 	dir = k.key(dir)
 	err = k.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-		below, _, err = client.KV().Keys(dir, "/", consistent(ctx))
-		return err
+		var meta *api.QueryMeta
+		below, meta, err = client.KV().Keys(dir, "/", consistent(ctx))
+		return fromConsul(meta, err)
 	})
 	for i := range below {
 		below[i] = strings.TrimPrefix(below[i], dir)

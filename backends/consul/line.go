@@ -79,8 +79,9 @@ func (l *lease) List(ctx context.Context, path string, _ int) ([]driver.Entry, e
 	dir := l.dir(path)
 	var pairs api.KVPairs
 	err := l.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-		pairs, _, err = client.KV().List(dir, consistent(ctx))
-		return err
+		var meta *api.QueryMeta
+		pairs, meta, err = client.KV().List(dir, consistent(ctx))
+		return fromConsul(meta, err)
 	})
 	if err == nil && len(pairs) == 0 {
 		_, err = l.get(ctx, dir) // A listing that is denied looks empty; a get says so.

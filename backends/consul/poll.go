@@ -204,7 +204,7 @@ func (c *conn) ask(t topic, index uint64) (*snapshot, error) {
 		case listPairs:
 			pairs, meta, err = client.KV().List(t.key, q)
 		}
-		if err == nil {
+		if err = fromConsul(meta, err); err == nil {
 			snap.index = meta.LastIndex
 		}
 		return err

@@ -12,8 +12,10 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
@@ -145,7 +147,15 @@ func (c *conn) logIn(ctx context.Context, v via, demanded bool) (string, error) 
 // send makes one unary call.
 func send[Req, Resp any](ctx context.Context, v via, method func(context.Context, Req, ...grpc.CallOption) (Resp, error), req Req) (Resp, error) {
 	var reached peer.Peer
-	resp, err := method(v.outgoing(ctx), req, noSizeLimit, grpc.Peer(&reached))
+	// A borrowed client sends any request again after these codes, unless ctx has ended.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	once := grpc.OnFinish(func(err error) {
+		if code := status.Code(err); code == codes.Canceled || code == codes.DeadlineExceeded {
+			cancel()
+		}
+	})
+	resp, err := method(v.outgoing(ctx), req, noSizeLimit, grpc.Peer(&reached), once)
 	if err = v.translate(err); reached.Addr == nil {
 		err = driverr.NotApplied(err)
 	}

@@ -128,6 +128,7 @@ func (s *Session) acquire(ctx context.Context, c Claim) (*Hold, error) {
 	if c.Role == Candidate {
 		r.policy = persistent{s}
 	}
+	asked := r.start
 	var t *ticket
 	var h *Hold
 	err := r.run(ctx, func(l *lease) (err error) {
@@ -136,10 +137,14 @@ func (s *Session) acquire(ctx context.Context, c Claim) (*Hold, error) {
 		}
 		if t == nil || t.ctx.Err() != nil {
 			t.abandon()
-			t = l.enlist(c, writer, r.start)
+			t = l.enlist(c, writer, asked)
 		}
+		began := time.Now()
 		if h, err = t.acquire(ctx); err != nil && t.ctx.Err() != nil {
 			t.abandon()
+			if t.slot != nil && time.Since(began) > l.timeout {
+				r.retries, r.start = 0, time.Now() // Time spent in line is no failure.
+			}
 			return transient(context.Cause(t.ctx))
 		}
 		return err

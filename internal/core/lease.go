@@ -148,7 +148,7 @@ func (l *lease) renew(ctx context.Context) error {
 	defer s.unlock()
 	if l.lapse == nil {
 		l.deadline = since.Add(l.timeout)
-		l.lapse = time.AfterFunc(l.timeout, l.checkClock)
+		l.lapse = time.AfterFunc(l.timeout, l.watchClock)
 	}
 	if !l.live() { // A late answer revives nothing.
 		return context.Cause(l.ctx)
@@ -156,11 +156,25 @@ func (l *lease) renew(ctx context.Context) error {
 	if deadline := since.Add(l.timeout); deadline.After(l.deadline) {
 		l.deadline = deadline
 	}
-	l.lapse.Reset(time.Until(l.deadline) - l.margin)
+	l.setAlarm()
 	if s.lease == l && s.link.state == Suspended && l.breaks == breaks {
 		s.setState(Reconnected)
 	}
 	return nil
+}
+
+// setAlarm sets the next look at the clock. Timers stand still while a machine
+// sleeps, so that is never far off. The caller holds s.mu.
+func (l *lease) setAlarm() {
+	l.lapse.Reset(min(time.Until(l.deadline)-l.margin, l.timeout/20))
+}
+
+func (l *lease) watchClock() {
+	l.s.mu.Lock()
+	defer l.s.unlock()
+	if l.live() {
+		l.setAlarm()
+	}
 }
 
 func (l *lease) checkClock() {
@@ -175,7 +189,16 @@ func (l *lease) live() bool {
 	// The monotonic clock stands still while a machine sleeps; the wall clock can
 	// be set back. Either one passing the cut-off is enough.
 	now, cutOff := time.Now(), l.deadline.Add(-l.margin)
-	if !now.Before(cutOff) || !now.Round(0).Before(cutOff) {
+	switch {
+	case l.ctx.Err() != nil:
+	case !now.Round(0).Before(cutOff):
+		// The holds get the deadline by the wall clock. That may only have been set
+		// forward, so the entries stay for a margin more, if they would have.
+		kept := l.deadline
+		l.deadline = kept.Round(0)
+		l.end(errLapsed)
+		l.deadline = now.Add(min(l.margin, kept.Sub(now)))
+	case !now.Before(cutOff):
 		l.end(errLapsed)
 	}
 	return l.ctx.Err() == nil

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
@@ -45,13 +46,32 @@ func (t *ticket) lockNative(caller context.Context) error {
 		return ErrLocked
 	}
 	s.spawn(func() {
-		// If the lock can no longer be read, it can no longer be vouched for.
-		_ = l.persist(t.ctx, func() error { return n.AwaitNativeLoss(t.ctx, path, entry) })
-		s.mu.Lock()
-		defer s.unlock()
-		t.lose()
+		t.loseNative(l.persist(t.ctx, func() error { return n.AwaitNativeLoss(t.ctx, path, entry) }))
 	})
 	return nil
+}
+
+// loseNative ends a ticket whose native lock has gone. If err says that the lock
+// merely cannot be read any more, the holder keeps its time to stop in.
+func (t *ticket) loseNative(err error) {
+	s, l := t.session(), t.line.lease
+	s.mu.Lock()
+	defer s.unlock()
+	if err == nil || !t.active() {
+		t.lose()
+		return
+	}
+	t.end(loss("the native lock cannot be read: " + err.Error()))
+	deadline := time.NewTimer(time.Until(l.deadline))
+	s.spawn(func() {
+		defer deadline.Stop()
+		select {
+		case <-deadline.C:
+			t.abandon()
+		case <-t.left:
+		case <-l.ctx.Done():
+		}
+	})
 }
 
 // persist repeats op until it succeeds, the server says no, or ctx ends.
