@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/conformance/faultproxy"
+	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
 )
 
@@ -16,6 +17,7 @@ func init() {
 		{"Renew/Confirmed", "Renew reports only a renewal that the server has confirmed", 0, renewalIsConfirmed},
 		{"Renew/Busy", "Renew does not queue behind other calls", 0, renewalOvertakesWaits},
 		{"Renew/Expired", "a lease that the server has ended reports ErrLeaseGone, and is never resumed", canExpire, expiredLeaseIsGone},
+		{"Owned", "an ended lease's write to its own node never reaches a successor's", canExpire | hasNodes, ownedSparesSuccessor},
 		{"Close", "Close ends the lease and its entries, and is safe to repeat", 0, closeEndsTheLease},
 		{"Contexts", "every method returns once its context has ended, and claims nothing about a request that is on its way", 0, methodsHeedContexts},
 	}...)
@@ -80,6 +82,20 @@ func expiredLeaseIsGone(e *env) {
 	})
 	l.requireEnded()
 	l.retry("Close of an ended lease", l.Close)
+}
+
+func ownedSparesSuccessor(e *env) {
+	l := e.lease("a")
+	owned := Entry{e.namespace, path, l.enter(driver.Lock).Token}
+	e.operate("expire the lease", func(ctx context.Context) error { return e.h.ExpireLease(ctx, l.tap.newestLease(), owned) })
+	successor := e.witness().Nodes()
+	e.must(errOf(successor.Create(e.bounded(), "/member", nil, coord.Ephemeral)), "Create by the successor")
+
+	tree, cond := l.Lease.(driver.Nodes), driver.Condition{Version: driver.AnyVersion, Owned: true}
+	e.require(errOf(tree.Set(e.within(e.timeout), "/member", []byte("stale"), cond)) != nil, "Set has succeeded")
+	e.require(tree.Delete(e.within(e.timeout), "/member", cond) != nil, "Delete has succeeded")
+	node, err := successor.Get(e.bounded(), "/member")
+	e.require(err == nil && node.Version == 0, "the successor's node is %+v, %v", node, err)
 }
 
 func closeEndsTheLease(e *env) {

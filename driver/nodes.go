@@ -57,6 +57,10 @@ type Condition struct {
 	Version int64
 	// Guards must all be in their lines, or the write fails with ErrNoEntry.
 	Guards []Guard
+	// Owned says that the node was an ephemeral one of this lease. If the lease has
+	// ended since, the write must not reach a successor's node. A server that takes
+	// no write from an ended lease sees to that; otherwise fail with ErrNoNode.
+	Owned bool
 }
 
 // A Guard names an entry of the writing lease.

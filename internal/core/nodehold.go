@@ -184,7 +184,7 @@ func (h *NodeHold) remove() (vanished bool) {
 		}
 		tried = true
 		return l.call(l.ctx, l.ctx, func(ctx context.Context) error {
-			return h.tree.Delete(ctx, h.path, driver.Condition{Version: driver.AnyVersion})
+			return h.tree.Delete(ctx, h.path, driver.Condition{Version: driver.AnyVersion, Owned: true})
 		})
 	})
 	if driverr.Answered(err) && !errors.Is(err, driver.ErrNoNode) {
@@ -212,7 +212,7 @@ func (h *NodeHold) Set(ctx context.Context, data []byte) error {
 	var ended error
 	err := h.lease.s.Write(ctx, h.path, nil, func(ctx context.Context, _ driver.Lease, _ []driver.Guard) (err error) {
 		if ended = h.Err(); ended == nil {
-			_, err = h.tree.Set(ctx, h.path, data, driver.Condition{Version: driver.AnyVersion})
+			_, err = h.tree.Set(ctx, h.path, data, driver.Condition{Version: driver.AnyVersion, Owned: true})
 		}
 		return err
 	})

@@ -113,7 +113,7 @@ func (t *Tree) Set(ctx context.Context, path string, data []byte, cond driver.Co
 				return Txn{}, err
 			}
 			txn.put(put)
-			return txn, checkVersion(put.Old, cond)
+			return txn, check(put.Old, cond)
 		})
 		if err != nil {
 			return 0, err
@@ -134,7 +134,7 @@ func (t *Tree) Delete(ctx context.Context, path string, cond driver.Condition) e
 		}
 		node, counter := records[0], records[1]
 		txn := Txn{Guards: cond.Guards, Unchanged: []Record{node, counter}}
-		err = checkVersion(node, cond)
+		err = check(node, cond)
 		if node.Exists() {
 			txn.Deletes = []string{path}
 		} else {
@@ -159,7 +159,10 @@ func (t *Tree) Delete(ctx context.Context, path string, cond driver.Condition) e
 	})
 }
 
-func checkVersion(r Record, cond driver.Condition) error {
+func check(r Record, cond driver.Condition) error {
+	if cond.Owned && !r.Owned {
+		return driver.ErrNoNode
+	}
 	if cond.Version != driver.AnyVersion && cond.Version != r.Version {
 		return driver.ErrBadVersion
 	}
