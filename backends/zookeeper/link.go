@@ -62,7 +62,8 @@ func (l *lease) redial(string, string, time.Duration) (net.Conn, error) {
 	}
 	patience := time.Hour // OpenLease bounds the first connection.
 	if timeout := l.Timeout(); timeout > 0 {
-		patience = max(timeout/3, 500*time.Millisecond)
+		// A server that is starting may accept a connection and never answer it.
+		patience = min(max(timeout/3, 500*time.Millisecond), 5*time.Second)
 	}
 	ctx, cancel := context.WithTimeout(l.dialing, patience)
 	socket, err := l.dial(ctx)
