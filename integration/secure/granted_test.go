@@ -2,6 +2,7 @@ package secure
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/url"
@@ -22,9 +23,14 @@ import (
 )
 
 func TestConformanceWithTheLeastRights(t *testing.T) {
-	on(t, testserver.Kinds(), func(s site) {
+	aloneOn(t, testserver.Kinds(), func(s site) {
 		a, h := s.newAccount(), harness.Server(s.server)
 		h.Config.Namespace = s.namespace
+		// The cases make many connections, which the race detector makes dear.
+		// Cheap handshakes and a longer timeout keep renewals on time on a busy machine.
+		h.Config.TLS.CurvePreferences = []tls.CurveID{tls.X25519, tls.CurveP256}
+		h.Config.TLS.ClientSessionCache = tls.NewLRUClientSessionCache(0)
+		h.Config.SessionTimeout = 6 * time.Second
 		if a.user == "" {
 			h.Config.Params["token"] = a.secret
 		} else {

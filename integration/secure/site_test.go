@@ -54,12 +54,23 @@ func siteOn(t *testing.T, server *testserver.Server) site {
 	return site{t, ctx, server, testserver.Namespace(), new(transcript)}
 }
 
-// on runs a test on each of the kinds, in parallel.
+// on runs a test on each of the kinds, beside other tests.
 func on(t *testing.T, kinds []testserver.Kind, test func(site)) {
 	t.Parallel()
+	aloneOn(t, kinds, test)
+}
+
+// slots bounds the tests under way. They are busy with handshakes, and Consul
+// hangs up on one that takes five seconds.
+var slots = make(chan struct{}, 6)
+
+// aloneOn runs a test on all of the kinds at once.
+func aloneOn(t *testing.T, kinds []testserver.Kind, test func(site)) {
 	for _, kind := range kinds {
 		t.Run(kind.String(), func(t *testing.T) {
 			t.Parallel()
+			slots <- struct{}{}
+			t.Cleanup(func() { <-slots })
 			test(newSite(t, kind))
 		})
 	}
