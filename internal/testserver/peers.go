@@ -3,6 +3,7 @@ package testserver
 import (
 	"context"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 )
@@ -150,16 +151,13 @@ func (n *peerNetwork) awaitOpen(l *link) bool {
 func (n *peerNetwork) source(l *link) *Member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// The system's table of sockets can skip a row while it changes.
-	for attempt := 0; l.from == nil && attempt < 3; attempt++ {
-		l.from = dialer(n.everyone(), portOf(l.conn.RemoteAddr()), portOf(l.conn.LocalAddr()))
+	if l.from == nil {
+		l.from = dialer(n.everyone(), addrPort(l.conn.RemoteAddr()), addrPort(l.conn.LocalAddr()))
 	}
 	return l.from
 }
 
-func portOf(addr net.Addr) int {
-	if tcp, ok := addr.(*net.TCPAddr); ok {
-		return tcp.Port
-	}
-	return 0
+func addrPort(addr net.Addr) netip.AddrPort {
+	tcp, _ := addr.(*net.TCPAddr)
+	return tcp.AddrPort()
 }

@@ -75,13 +75,17 @@ func (p *process) end(signal os.Signal) error {
 	if !p.alive() {
 		return nil
 	}
-	if err := p.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
-		return err
+	// A Consul that has just started can miss a signal.
+	const interval = 10 * time.Second
+	for range patience / interval {
+		if err := p.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
+			return err
+		}
+		select {
+		case <-p.exited:
+			return nil
+		case <-time.After(interval):
+		}
 	}
-	select {
-	case <-p.exited:
-		return nil
-	case <-time.After(patience):
-		return fmt.Errorf("still running %v after signal %q", patience, signal)
-	}
+	return fmt.Errorf("still running %v after signal %q", patience, signal)
 }

@@ -1,11 +1,12 @@
 package testserver
 
 import (
+	"encoding/binary"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 )
 
@@ -25,9 +26,9 @@ func memoryDir() string {
 	return dir
 }
 
-// dialer returns the candidate whose process has the TCP connection from one port to another, if any.
-func dialer(candidates []*Member, fromPort, toPort int) *Member {
-	socket := socketName(fromPort, toPort)
+// dialer returns the candidate whose process has the TCP connection from one address to another, if any.
+func dialer(candidates []*Member, from, to netip.AddrPort) *Member {
+	socket := socketName(from, to)
 	for _, m := range candidates {
 		descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", m.PID()))
 		for _, descriptor := range descriptors {
@@ -39,22 +40,38 @@ func dialer(candidates []*Member, fromPort, toPort int) *Member {
 	return nil
 }
 
-// socketName returns a connection's name as the links under /proc/PID/fd spell it.
-func socketName(fromPort, toPort int) string {
-	const localField, remoteField, inodeField = 1, 2, 9
-	from, to := fmt.Sprintf(":%04X", fromPort), fmt.Sprintf(":%04X", toPort)
-	for _, file := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		table, _ := os.ReadFile(file) // tcp6 is absent without IPv6
-		for row := range strings.Lines(string(table)) {
-			if !strings.Contains(row, from) {
-				continue
-			}
-			fields := strings.Fields(row)
-			if len(fields) > inodeField && fields[inodeField] != "0" &&
-				strings.HasSuffix(fields[localField], from) && strings.HasSuffix(fields[remoteField], to) {
-				return "socket:[" + fields[inodeField] + "]"
-			}
-		}
+// socketName returns a loopback connection's name as the links under /proc/PID/fd
+// spell it. It asks for that one socket (see sock_diag(7)): reading /proc/net/tcp
+// takes so long that the members which are not cut off miss their heartbeats.
+func socketName(from, to netip.AddrPort) string {
+	const sockDiagByFamily, inodeAt = 20, syscall.SizeofNlMsghdr + 68
+	fd, err := syscall.Socket(syscall.AF_NETLINK, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC, syscall.NETLINK_INET_DIAG)
+	if err != nil {
+		return ""
 	}
-	return ""
+	defer syscall.Close(fd)
+
+	query := struct {
+		syscall.NlMsghdr
+		Family, Protocol uint8
+		_                [6]byte
+		Ports            [2][2]byte
+		Addrs            [2][16]byte
+		_                uint32
+		NoCookie         int64
+	}{Family: syscall.AF_INET, Protocol: syscall.IPPROTO_TCP, NoCookie: -1}
+	query.NlMsghdr = syscall.NlMsghdr{Len: uint32(binary.Size(query)), Type: sockDiagByFamily, Flags: syscall.NLM_F_REQUEST}
+	for i, end := range []netip.AddrPort{from, to} {
+		binary.BigEndian.PutUint16(query.Ports[i][:], end.Port())
+		copy(query.Addrs[i][:], end.Addr().Unmap().AsSlice())
+	}
+	request, _ := binary.Append(nil, binary.NativeEndian, query)
+	if _, err := syscall.Write(fd, request); err != nil {
+		return ""
+	}
+	reply := make([]byte, 512)
+	if size, _ := syscall.Read(fd, reply); size < inodeAt+4 || binary.NativeEndian.Uint16(reply[4:]) != sockDiagByFamily {
+		return ""
+	}
+	return fmt.Sprintf("socket:[%d]", binary.NativeEndian.Uint32(reply[inodeAt:]))
 }

@@ -3,6 +3,7 @@
 package testserver
 
 import (
+	"net/netip"
 	"os"
 	"os/exec"
 )
@@ -13,4 +14,4 @@ func dieWithParent(*exec.Cmd) {}
 
 func memoryDir() string { return os.TempDir() }
 
-func dialer([]*Member, int, int) *Member { return nil }
+func dialer([]*Member, netip.AddrPort, netip.AddrPort) *Member { return nil }
