@@ -19,8 +19,9 @@ func holdersAreCutOff(s *scene, member *testserver.Member) {
 	const holders = 24
 	rivals := s.open(lasting, s.without(member)...)
 	var contests []*contest
-	for i := range time.Duration(holders) {
-		contests = append(contests, s.contest(s.open(brief+tick*i/holders, member.Addr()), rivals))
+	for i := range holders {
+		timeout := brief + tick*time.Duration(i)/holders
+		contests = append(contests, s.contest(s.open(timeout, member.Addr()), rivals))
 	}
 	// The youngest lease, too, must rest on a renewal rather than on its creation.
 	contests[holders-1].requireKept(time.Now())
