@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -19,20 +20,26 @@ const pollInterval = 20 * time.Millisecond
 // childSignals mean nothing to coord, and are passed on.
 var childSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH}
 
-// A group is the child's process group.
+// A group is the child's process group, and those that its family has made.
 type group struct {
 	id       int
+	family   family
 	guard    *guard
 	terminal terminal
 	news     chan os.Signal
+
+	emptied atomic.Bool // The child's own group has ended, and id may be another's now.
+	killed  atomic.Bool
+	awaited []int // wait's own: the groups that it last found
 }
 
 func startGroup(cmd *exec.Cmd) (*group, error) {
-	guard, err := startGuard()
+	family := newFamily(cmd)
+	guard, err := startGuard(family.tag)
 	if err != nil {
 		return nil, fmt.Errorf("start the guard process: %w", err)
 	}
-	g := &group{guard: guard, terminal: openTerminal(), news: make(chan os.Signal, 1)}
+	g := &group{family: family, guard: guard, terminal: openTerminal(), news: make(chan os.Signal, 1)}
 	// A suspended coord would renew nothing while the child ran on, so the signals
 	// that suspend are caught. Unlike ignoring them, that is not inherited.
 	signal.Notify(g.news, syscall.SIGCHLD, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
@@ -78,22 +85,25 @@ func (g *group) wait() (result error) {
 			case syscall.SIGTTIN, syscall.SIGTTOU:
 				wantsTerminal = true
 			case syscall.SIGTSTP: // Ctrl-Z would leave the lock held and the terminal dead.
-				_ = g.signal(syscall.SIGCONT)
+				_ = signalGroups(syscall.SIGCONT, g.own()...)
 			default:
 			}
-		case pid == g.id:
+		case pid == g.id && !ended:
 			ended, result = true, resultOf(status)
 		}
 		if pid > 0 || errors.Is(err, syscall.EINTR) {
 			continue
 		}
 
-		if ended && errors.Is(syscall.Kill(-g.id, 0), syscall.ESRCH) {
+		if ended && !g.remains() {
 			return result
 		}
-		if wantsTerminal && g.terminal.pass(syscall.Getpgrp(), g.id) {
+		if g.killed.Load() {
+			_ = g.kill() // A process may have changed groups just as they were killed.
+		}
+		if wantsTerminal && !g.emptied.Load() && g.terminal.pass(syscall.Getpgrp(), g.id) {
 			wantsTerminal = false
-			_ = g.signal(syscall.SIGCONT)
+			_ = signalGroups(syscall.SIGCONT, g.id)
 		}
 		var poll <-chan time.Time
 		if ended || wantsTerminal {
@@ -105,6 +115,25 @@ func (g *group) wait() (result error) {
 		}
 	}
 }
+
+// remains reports whether anything is left of a child that has ended.
+func (g *group) remains() bool {
+	if !g.emptied.Load() {
+		if groupExists(g.id) {
+			return true
+		}
+		g.emptied.Store(true)
+		g.guard.watch(0)
+		g.terminal.pass(g.id, syscall.Getpgrp()) // Or Ctrl-C would reach nobody.
+	}
+	// A search costs too much to repeat at every poll.
+	if g.awaited = slices.DeleteFunc(g.awaited, func(id int) bool { return !groupExists(id) }); len(g.awaited) == 0 {
+		g.awaited = g.family.groups()
+	}
+	return len(g.awaited) > 0
+}
+
+func groupExists(id int) bool { return !errors.Is(syscall.Kill(-id, 0), syscall.ESRCH) }
 
 func resultOf(status syscall.WaitStatus) error {
 	switch {
@@ -120,24 +149,45 @@ func resultOf(status syscall.WaitStatus) error {
 // would kill any process that does not expect them.
 func (g *group) forward(sig syscall.Signal) {
 	if sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 {
-		if pgid, err := syscall.Getpgid(g.id); err == nil && pgid == g.id {
+		if pgid, err := syscall.Getpgid(g.id); err == nil && pgid == g.id && !g.emptied.Load() {
 			_ = syscall.Kill(g.id, sig)
 		}
 		return
 	}
-	_ = g.signal(sig)
+	groups := g.all()
+	_ = signalGroups(sig, groups...)
 	if slices.Contains(endingSignals, os.Signal(sig)) {
-		_ = g.signal(syscall.SIGCONT) // A stopped process could not act on it.
+		_ = signalGroups(syscall.SIGCONT, groups...) // A stopped process could not act on it.
 	}
 }
 
-func (g *group) kill() error { return g.signal(syscall.SIGKILL) }
+func (g *group) kill() error {
+	g.killed.Store(true)
+	return signalGroups(syscall.SIGKILL, g.all()...)
+}
 
-func (g *group) signal(sig syscall.Signal) error {
-	if err := syscall.Kill(-g.id, sig); !errors.Is(err, syscall.ESRCH) {
-		return err
+// own returns the child's own process group, while there is one.
+func (g *group) own() []int {
+	if g.emptied.Load() {
+		return nil
 	}
-	return nil
+	return []int{g.id}
+}
+
+// all returns each process group once.
+func (g *group) all() []int {
+	groups := append(g.family.groups(), g.own()...)
+	slices.Sort(groups)
+	return slices.Compact(groups)
+}
+
+func signalGroups(sig syscall.Signal, groups ...int) (failed error) {
+	for _, id := range groups {
+		if err := syscall.Kill(-id, sig); err != nil && !errors.Is(err, syscall.ESRCH) {
+			failed = err
+		}
+	}
+	return failed
 }
 
 // dieOfInterrupt ends the process by SIGINT. A shell leaves a loop only then,

@@ -5,7 +5,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"os/signal"
 	"syscall"
@@ -15,21 +14,21 @@ import (
 
 const guardName = "__guard"
 
-// A guard is a second coord process that kills the child's group if coord dies,
-// even by SIGKILL. It learns of that from the end of a pipe.
+// A guard is a second coord process that kills the child's group and family if coord
+// dies, even by SIGKILL. It learns of that from the end of a pipe.
 type guard struct {
 	cmd  *exec.Cmd
 	pipe io.Writer
 }
 
-func startGuard() (*guard, error) {
+func startGuard(tag string) (*guard, error) {
 	self, err := executable()
 	if err != nil {
 		return nil, err
 	}
 	cmd := &exec.Cmd{
 		Path:        self,
-		Args:        []string{"coord", guardName},
+		Args:        []string{"coord", guardName, tag},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // out of reach of signals to coord's group
 	}
 	pipe, err := cmd.StdinPipe()
@@ -39,6 +38,7 @@ func startGuard() (*guard, error) {
 	return &guard{cmd, pipe}, cmd.Start()
 }
 
+// watch names the child's group, or with zero says that it has ended.
 func (g *guard) watch(pgid int) { fmt.Fprintln(g.pipe, pgid) }
 
 func (g *guard) dismiss() {
@@ -50,14 +50,18 @@ func internalCommands() []*cobra.Command {
 	return []*cobra.Command{{
 		Use:    guardName,
 		Hidden: true,
-		RunE: func(*cobra.Command, []string) error {
+		Args:   cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
 			signal.Ignore(endingSignals...)
 			var pgid int
-			if _, err := fmt.Scanln(&pgid); err != nil || pgid <= 1 {
-				return err
+			for err := error(nil); err == nil; {
+				_, err = fmt.Scanln(&pgid)
 			}
-			_, _ = io.Copy(io.Discard, os.Stdin)
-			return syscall.Kill(-pgid, syscall.SIGKILL)
+			killFamily(args[0], pgid) // First, while the group still leads to its descendants.
+			if pgid <= 1 {
+				return nil
+			}
+			return signalGroups(syscall.SIGKILL, pgid)
 		},
 	}}
 }

@@ -15,7 +15,8 @@ import (
 
 const childHelp = `COMMAND gets its arguments as they are, with no shell, and the fencing token in
 ` + tokenVariable + `. Signals are passed on to it. It counts as running until its
-whole process group has ended.`
+whole process group has ended and, on Linux, all else that it started, except
+daemons that called setsid.`
 
 var errNoDash = errors.New(`"--" must come between PATH and COMMAND`)
 

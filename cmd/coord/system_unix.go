@@ -4,6 +4,7 @@ package main
 
 import (
 	"os"
+	"os/exec"
 	"syscall"
 )
 
@@ -11,3 +12,12 @@ import (
 func bindToParent(*syscall.SysProcAttr) {}
 
 func executable() (string, error) { return os.Executable() }
+
+// A family finds nothing here: an orphan keeps no trace of where it came from.
+type family struct{ tag string }
+
+func newFamily(*exec.Cmd) family { return family{} }
+
+func (family) groups() []int { return nil }
+
+func killFamily(string, int) {}

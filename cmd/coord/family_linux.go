@@ -1,0 +1,142 @@
+package main
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// tagVariable lets the guard recognize the child's descendants once coord is no
+// longer there to be their ancestor.
+const tagVariable = "COORD_GUARD"
+
+// A family is the child's descendants that are still in coord's session, whatever
+// their process group.
+type family struct {
+	session int
+	tag     string
+	elders  map[identity]bool // in the session before the child, so none of its doing
+}
+
+// newFamily prepares to follow a command that is about to start.
+func newFamily(cmd *exec.Cmd) family {
+	session, _ := unix.Getsid(0) // It cannot fail for the caller.
+	f := family{session, fmt.Sprint(session, ".", rand.Text()), map[identity]bool{}}
+	for _, p := range membersOf(session) {
+		f.elders[p.identity] = true
+	}
+	cmd.Env = append(cmd.Environ(), tagVariable+"="+f.tag)
+	return f
+}
+
+// groups returns the family's process groups, with repeats. Coord adopts orphans, so
+// each member descends from it. Zombies count: they may have forked during the search.
+func (f family) groups() (groups []int) {
+	members := membersOf(f.session)
+	// A shell that became coord by exec may have left it children, as for >(tee log).
+	foreign := map[int]bool{}
+	for _, p := range members {
+		foreign[p.group] = foreign[p.group] || f.elders[p.identity]
+	}
+	members = slices.DeleteFunc(members, func(p member) bool { return foreign[p.group] || p.group <= 1 })
+	self := os.Getpid()
+	for _, p := range withDescendants(members, func(p member) bool { return p.parent == self }) {
+		groups = append(groups, p.group)
+	}
+	return groups
+}
+
+// killFamily kills what has the tag or is in the child's group, and what descends
+// from those. It searches again until nothing has forked in the meantime.
+func killFamily(tag string, group int) {
+	prefix, _, _ := strings.Cut(tag, ".")
+	session, err := strconv.Atoi(prefix)
+	if err != nil {
+		return
+	}
+	known := func(p member) bool { return group > 1 && p.group == group || p.hasTag(tag) }
+	killed := map[identity]bool{}
+	for before := -1; before < len(killed); {
+		before = len(killed)
+		for _, p := range withDescendants(membersOf(session), known) {
+			if syscall.Kill(p.pid, syscall.SIGKILL) == nil {
+				killed[p.identity] = true
+			}
+		}
+	}
+}
+
+// An identity tells a process from a later one with the same id.
+type identity struct {
+	pid     int
+	started string
+}
+
+// A member is a process of a session.
+type member struct {
+	identity
+	parent, group int
+}
+
+// membersOf lists a session's processes, as far as /proc shows them.
+func membersOf(session int) (members []member) {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return nil // The ids are another namespace's.
+	}
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		if sid, err := unix.Getsid(pid); err != nil || sid != session {
+			continue
+		}
+		if p, ok := readMember(pid); ok {
+			members = append(members, p)
+		}
+	}
+	return members
+}
+
+func readMember(pid int) (p member, ok bool) {
+	// Places in proc_pid_stat(5), counted from the end of the name, which may hold anything.
+	const parent, group, started = 1, 2, 19
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= started {
+		return p, false
+	}
+	p.identity = identity{pid, fields[started]}
+	_, err := fmt.Sscan(fields[parent]+" "+fields[group], &p.parent, &p.group)
+	return p, err == nil
+}
+
+func (p member) hasTag(tag string) bool {
+	environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", p.pid))
+	return bytes.Contains(environ, []byte(tagVariable+"="+tag))
+}
+
+// withDescendants returns the members that are roots or descend from one.
+func withDescendants(members []member, isRoot func(member) bool) (found []member) {
+	children := map[int][]member{}
+	for _, p := range members {
+		if isRoot(p) {
+			found = append(found, p)
+		} else {
+			children[p.parent] = append(children[p.parent], p)
+		}
+	}
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i].pid]...)
+	}
+	return found
+}
