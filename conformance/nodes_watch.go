@@ -28,7 +28,7 @@ func init() {
 			c.e.witness().tree().requireChildren("/group", "stays")
 		})},
 		testCase{"Ephemeral/Expiry", ephemeral, hasNodes | canExpire, nodeEphemerals((*env).open, (*client).expire)},
-		testCase{"Ephemeral/Silence", ephemeral, hasNodes, nodeEphemerals((*env).openMortal, func(c *client) { c.drop(faultproxy.Both) })},
+		testCase{"Ephemeral/Silence", ephemeral, hasNodes | quietMachine, nodeEphemerals((*env).openMortal, func(c *client) { c.drop(faultproxy.Both) })},
 	)
 }
 

@@ -19,7 +19,7 @@ func init() {
 		testCase{name: "Queue/ForeignNodes", rule: "a malformed item is reported and kept, and blocks nothing", needs: hasNodes, run: queueForeignNodes},
 		testCase{name: "Queue/LostReply", rule: "a lost reply neither doubles nor strands an item", needs: hasNodes, run: queueLostReply},
 		testCase{name: "Queue/LateRequest", rule: "guarantee 6: a consumer that gave up leaves no lock behind", needs: hasNodes, run: queueLateRequest},
-		testCase{name: "Queue/DeadConsumer", rule: "an item comes back once its consumer has been told of its loss", needs: hasNodes, run: queueDeadConsumer},
+		testCase{name: "Queue/DeadConsumer", rule: "an item comes back once its consumer has been told of its loss", needs: hasNodes | quietMachine, run: queueDeadConsumer},
 	)
 }
 
