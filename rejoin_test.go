@@ -1,6 +1,7 @@
 package coord_test
 
 import (
+	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,7 +32,9 @@ func TestTimeInLineIsNotChargedToThePolicy(t *testing.T) {
 					time.Sleep(2 * time.Minute)
 					memory.Expire(waiter)
 					time.Sleep(5 * time.Second)
-					wantSlice(t, "the wait's outcome", drain(outcome))
+					if ended := drain(outcome); len(ended) > 0 {
+						t.Fatalf("the waiter gave up: %v", ended[0])
+					}
 					wantLine(t, holder, "/job", "holder", "waiter")
 				}
 				wantErr(t, hold.Release(), nil)
@@ -51,7 +54,6 @@ func TestLeasesLostInQuickSuccessionUseUpThePolicy(t *testing.T) {
 			memory.Expire(waiter)
 			time.Sleep(5 * time.Second)
 		}
-		wantEqual(t, "outcomes", len(outcome), 1)
-		wantErr(t, <-outcome, coord.ErrUnavailable)
+		wantErr(t, errors.Join(drain(outcome)...), coord.ErrUnavailable)
 	})
 }

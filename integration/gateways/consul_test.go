@@ -158,25 +158,29 @@ func TestGateways404CostsNoHold(t *testing.T) {
 }
 
 // denyNativeKey takes a lock, and has the gateway deny the watch of its native key.
-func denyNativeKey(t *testing.T, ctx context.Context, timeout string) (hold coord.Hold, rival coord.Mutex) {
+// It returns the latest deadline that the holder was given.
+func denyNativeKey(t *testing.T, ctx context.Context, timeout string) (hold coord.Hold, deadline time.Time, rival coord.Mutex) {
 	t.Helper()
 	g := newConsulGateway(t, "native_locks=true")
 	rival = open(t, ctx, g.direct).Mutex("/job")
 	hold, err := open(t, ctx, g.url+"&session_timeout="+timeout).Mutex("/job").Lock(ctx)
 	wantErr(t, err, nil)
+	deadline = hold.Deadline()
 	g.answer(http.StatusForbidden, g.namespace+"/job")
 	await(t, ctx, "the hold to end", hold.Context().Done())
 	wantErr(t, context.Cause(hold.Context()), coord.ErrLost)
 	if cause := hold.Err().Error(); !strings.Contains(cause, "Forbidden") {
 		t.Errorf("the hold ended with %q, which does not name the denial", cause)
 	}
-	return hold, rival
+	if hold.Deadline().After(deadline) {
+		deadline = hold.Deadline()
+	}
+	return hold, deadline, rival
 }
 
 func TestUnreadableNativeKeyIsKeptUntilTheDeadline(t *testing.T) {
 	ctx := begin(t)
-	hold, rival := denyNativeKey(t, ctx, "6s")
-	deadline := hold.Deadline()
+	_, deadline, rival := denyNativeKey(t, ctx, "6s")
 	wantErr(t, errOf(rival.Lock(ctx)), nil)
 	if early := time.Until(deadline); early > 0 {
 		t.Errorf("a rival acquired %v before the holder's deadline", early)
@@ -185,7 +189,7 @@ func TestUnreadableNativeKeyIsKeptUntilTheDeadline(t *testing.T) {
 
 func TestUnreadableNativeKeyIsFreedByRelease(t *testing.T) {
 	ctx := begin(t)
-	hold, rival := denyNativeKey(t, ctx, "10m") // longer than ctx lasts
+	hold, _, rival := denyNativeKey(t, ctx, "10m") // longer than ctx lasts
 	wantErr(t, errOf(rival.TryLock(ctx)), coord.ErrLocked)
 	wantErr(t, hold.Release(), coord.ErrLost)
 	wantErr(t, errOf(rival.Lock(ctx)), nil)
