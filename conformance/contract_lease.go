@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord"
+	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/driver"
 )
 
