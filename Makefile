@@ -5,9 +5,10 @@ SERVERS := $(CURDIR)/scripts/servers.sh
 LINTER  := $(CURDIR)/bin/golangci-lint
 
 # The library, and the guide's driver, which is a module of its own.
-MODULES := . $(dir $(wildcard examples/*/go.mod))
+MODULES := . examples/driver
 
-# Tests mostly wait for timeouts, so more of them run at once than there are cores.
+# Tests mostly wait for timeouts, so more of them run at once than there are cores,
+# and the longest package starts first.
 TEST := go test -race -count=1 -p 4 -parallel 32
 
 FUZZTIME ?= 100000x
@@ -15,8 +16,9 @@ FUZZTIME ?= 100000x
 .PHONY: test test-cluster soak bench scale fuzz lint
 
 test:
-	$(SERVERS) $(TEST) $(ARGS) ./...
-	for module in $(filter-out .,$(MODULES)); do (cd $$module && $(TEST) $(ARGS) ./...) || exit; done
+	(cd examples/driver && $(TEST) $(ARGS) ./...) & guide=$$!; \
+	$(SERVERS) $(TEST) $(ARGS) ./integration/single ./...; library=$$?; \
+	wait $$guide && exit $$library
 
 test-cluster:
 	COORD_CLUSTER=1 $(SERVERS) $(TEST) -run Cluster $(ARGS) ./internal/testserver

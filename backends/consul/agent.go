@@ -12,7 +12,8 @@ import (
 
 // An agent accepts 200 connections from one address by default, and each call
 // under way takes one. So a process's sessions share these budgets. On top, each
-// session has a connection for renewals, and up to three for its widest queries.
+// session has a connection for renewals, and up to four for queries that
+// it cannot do without.
 const (
 	maxCalls = 32
 	maxPolls = 48

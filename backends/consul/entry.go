@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -14,9 +15,11 @@ import (
 
 // An entry is a key that a session has locked:
 //
-//	<namespace>/_coord/lines<path>/_coord/<id>.<try>.<kind>[.<the token whose place it shares>]
+//	<namespace>/_coord/lines<path>/_coord/<stamp>.<id>.<try>.<kind>[.<the token whose place it shares>]
 //
-// The second _coord keeps the lines of longer paths out of a listing.
+// The second _coord keeps the lines of longer paths out of a listing. The stamp
+// is the low bits of the time, so that neighbours in line share a prefix. A query
+// on that is small, and later joins do not wake it. Only speed depends on it.
 
 func (c *conn) allLines() string { return c.key("/" + names.Reserved + "/lines/") }
 
@@ -25,7 +28,7 @@ func (c *conn) dir(path string) string {
 }
 
 func entryName(req driver.JoinRequest) string {
-	name := fmt.Sprintf("%s.%d.%s", req.ID, req.Try, req.Kind)
+	name := fmt.Sprintf("%020b.%s.%d.%s", time.Now().UnixMilli()&(1<<20-1), req.ID, req.Try, req.Kind)
 	if req.Beside != nil {
 		name = fmt.Sprintf("%s.%d", name, req.Beside.Token)
 	}
@@ -34,7 +37,8 @@ func entryName(req driver.JoinRequest) string {
 
 func parseContender(dir string, pair *api.KVPair) (kvtree.Contender, bool) {
 	name, ok := strings.CutPrefix(pair.Key, dir)
-	id, rest, _ := strings.Cut(name, ".")
+	_, rest, _ := strings.Cut(name, ".")
+	id, rest, _ := strings.Cut(rest, ".")
 	_, rest, _ = strings.Cut(rest, ".")
 	kind, place, shares := strings.Cut(rest, ".")
 	if !ok || kind == "" || pair.Session == "" {

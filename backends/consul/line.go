@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -110,15 +111,19 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
 // AwaitLeave answers from one snapshot.
 func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error) {
 	dir := l.dir(path)
-	var newest uint64
+	newest, shared := entries[0].Token, entries[0].Name
 	for _, e := range entries {
 		newest = max(newest, e.Token)
+		for !strings.HasPrefix(e.Name, shared) {
+			shared = shared[:len(shared)-1]
+		}
 	}
-	narrow, after := topic{listNames, dir}, uint64(0)
-	if len(entries) == 1 {
-		narrow, after = topic{getKey, dir + entries[0].Name}, newest
+	// One entry was there when it was made, which spares a first look.
+	first, seed := topic{getKey, dir + shared}, &snapshot{index: newest, keys: []string{dir + shared}}
+	if len(entries) > 1 {
+		first, seed = l.narrow(topic{listNames, dir + shared}, len(dir))
 	}
-	sub := l.subscribe(after, narrow, topic{listNames, l.allLines()})
+	sub := l.subscribe(seed, first, topic{listNames, l.allLines()})
 	defer sub.end()
 	for len(left) == 0 {
 		snap, err := sub.next(ctx)

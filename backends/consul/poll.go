@@ -17,6 +17,9 @@ import (
 // next ones by a step.
 const pollsPerStep = 12
 
+// linger keeps a poller's answer for the question that usually follows at once.
+const linger = 3 * time.Millisecond
+
 // A topic is what a blocking query asks.
 type topic struct {
 	query query
@@ -48,15 +51,16 @@ func (s *snapshot) find(key string) (modified uint64, there bool) {
 	return modified, there
 }
 
-// A poller repeats a blocking query for as long as it has subscribers. It lets
-// its last query finish, since a cancelled one keeps its place on the agent.
+// A poller makes a blocking query whenever a subscriber waits for news. It lets
+// each query finish, since a cancelled one keeps its place on the agent.
 type poller struct {
 	topic
-	wide     bool
-	users    int           // guarded by conn.mu
-	deserted chan struct{} // gets a value when the last user leaves
+	wide   bool
+	wanted chan struct{}
+	users  int // guarded by conn.mu
 
 	mu      sync.Mutex
+	asking  bool
 	latest  *snapshot
 	err     error
 	changed chan struct{}
@@ -70,24 +74,26 @@ type subscription struct {
 }
 
 // subscribe follows the first topic that the budgets allow; the last always is.
-// Each topic covers those before it. A new poller on the first waits for an index
-// above after.
-func (c *conn) subscribe(after uint64, topics ...topic) *subscription {
+// Each topic covers those before it. A new poller on the first starts from seed,
+// if that is not nil.
+func (c *conn) subscribe(seed *snapshot, topics ...topic) *subscription {
 	budget := &c.route().polls
 	sub := &subscription{conn: c, since: time.Now()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// Widening saves no connection if this is the session's only query.
+	spent := budget.Load() >= maxPolls && c.polling()
 	for step, t := range topics {
 		if sub.poller = c.pollers[t]; sub.poller != nil {
 			break
 		}
-		if step < len(topics)-1 && (len(c.pollers) >= (step+1)*pollsPerStep || budget.Load() >= maxPolls) {
-			after = 0
+		if step < len(topics)-1 && (len(c.pollers) >= (step+1)*pollsPerStep || spent) {
+			seed = nil
 			continue
 		}
-		p := &poller{topic: t, wide: step > 0, deserted: make(chan struct{}, 1), changed: make(chan struct{})}
+		p := &poller{topic: t, wide: step > 0, latest: seed, wanted: make(chan struct{}, 1), changed: make(chan struct{})}
 		budget.Add(1)
-		if c.spawn(func() { defer budget.Add(-1); c.poll(p, after) }) {
+		if c.spawn(func() { defer budget.Add(-1); c.poll(p) }) {
 			c.pollers[t] = p
 		} else {
 			budget.Add(-1)
@@ -100,15 +106,41 @@ func (c *conn) subscribe(after uint64, topics ...topic) *subscription {
 	return sub
 }
 
+// polling reports whether any poller needs a connection. The caller holds c.mu.
+func (c *conn) polling() bool {
+	for _, p := range c.pollers {
+		p.mu.Lock()
+		asking := p.asking
+		p.mu.Unlock()
+		if asking || p.users > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// narrow looks for a poller on a prefix of t's key that is at least as long as
+// least. If that one is asking, it will do. If not, its answer is a seed for t.
+func (c *conn) narrow(t topic, least int) (topic, *snapshot) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for n := len(t.key); n >= least; n-- {
+		if p := c.pollers[topic{t.query, t.key[:n]}]; p != nil {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			if p.asking {
+				return p.topic, nil
+			}
+			return t, p.latest
+		}
+	}
+	return t, nil
+}
+
 func (s *subscription) end() {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
-	if s.poller.users--; s.poller.users == 0 {
-		select {
-		case s.poller.deserted <- struct{}{}:
-		default:
-		}
-	}
+	s.poller.users--
 }
 
 // askedFor reports whether a snapshot shows all that came before the subscription.
@@ -119,8 +151,13 @@ func (s *subscription) next(ctx context.Context) (*snapshot, error) {
 	for p := s.poller; ; {
 		p.mu.Lock()
 		latest, err, changed := p.latest, p.err, p.changed
+		news := err != nil || latest != s.last
+		if !news && !p.asking {
+			p.asking = true
+			p.wanted <- struct{}{}
+		}
 		p.mu.Unlock()
-		if err != nil || latest != s.last {
+		if news {
 			s.last = latest
 			return latest, err
 		}
@@ -137,36 +174,38 @@ func (c *conn) pollWait() time.Duration {
 	return min(max(c.cfg.SessionTimeout/3, time.Second), 5*time.Second)
 }
 
-func (c *conn) poll(p *poller, index uint64) {
+func (c *conn) poll(p *poller) {
 	for {
+		select {
+		case <-p.wanted:
+		case <-c.ctx.Done(): // The query fails, which tells the subscribers.
+		case <-time.After(linger):
+			if c.retire(p, false) {
+				return
+			}
+			continue
+		}
+		var index uint64
+		if p.latest != nil {
+			index = p.latest.index
+		}
 		snap, err := c.ask(p.topic, index)
 		if err != nil {
 			c.retire(p, true)
 		}
 		p.mu.Lock()
-		p.latest, p.err = snap, err
+		p.latest, p.err, p.asking = snap, err, false
 		close(p.changed)
 		p.changed = make(chan struct{})
 		p.mu.Unlock()
 		if err != nil {
 			return
 		}
-
-		if index = max(snap.index, 1); p.wide { // A large answer must not be asked for without pause.
+		if p.wide { // A large answer must not be asked for without pause.
 			select {
 			case <-time.After(time.Duration(len(snap.keys)) * 20 * time.Microsecond):
 			case <-c.ctx.Done():
 			}
-		}
-		if len(snap.keys) == 0 {
-			// The subscribers are likely to leave, and a query on nothing would linger.
-			select {
-			case <-p.deserted:
-			case <-time.After(10 * time.Millisecond):
-			}
-		}
-		if c.retire(p, false) {
-			return
 		}
 	}
 }

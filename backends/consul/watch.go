@@ -36,7 +36,7 @@ func (v view) differs(a, b *snapshot) (surely, maybe bool) {
 // watch calls fire when the view changes. The first topic is about the view
 // alone, so any news of it counts; the others are wider.
 func (c *conn) watch(ctx context.Context, v view, fire func(), topics ...topic) error {
-	sub := c.subscribe(0, topics...)
+	sub := c.subscribe(nil, topics...)
 	base, err := sub.next(ctx)
 	if err != nil {
 		sub.end()

@@ -85,8 +85,10 @@ func (c *conn) route() (via, error) {
 func (c *conn) clientConfig(addr string) clientv3.Config {
 	// One attempt a call: the client would send an expired token a hundred times.
 	cfg := clientv3.Config{Endpoints: []string{addr}, TLS: c.cfg.TLS, Logger: zap.NewNop(), MaxUnaryRetries: 1}
+	// With windows that adapt, gRPC follows nearly every reply with a ping.
+	cfg.DialOptions = []grpc.DialOption{grpc.WithStaticStreamWindowSize(4 << 20), grpc.WithStaticConnWindowSize(4 << 20)}
 	if cfg.TLS != nil && cfg.TLS.ServerName != "" {
-		cfg.DialOptions = []grpc.DialOption{grpc.WithAuthority(cfg.TLS.ServerName)} // gRPC overwrites ServerName.
+		cfg.DialOptions = append(cfg.DialOptions, grpc.WithAuthority(cfg.TLS.ServerName)) // gRPC overwrites ServerName.
 	}
 	return cfg
 }

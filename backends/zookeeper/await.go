@@ -10,7 +10,7 @@ import (
 
 // fewOthers is how many entries of other leases are worth a read each. With more
 // to ask about, most have usually left, and one listing shows that.
-const fewOthers = 3
+const fewOthers = 2
 
 // AwaitLeave rests on one link's order: a watch's event arrives before any later
 // event or reply. So an entry whose watch is set and silent has outlasted all
@@ -60,7 +60,7 @@ type awaiting struct {
 
 // farAhead marks the entries to look for in a listing, if there are enough.
 func (a *awaiting) farAhead() []bool {
-	if len(a.entries) <= 2*fewOthers {
+	if len(a.entries) <= fewOthers+1 {
 		return nil
 	}
 	w := &a.link.watches
@@ -75,7 +75,7 @@ func (a *awaiting) farAhead() []bool {
 			far[i] = others > fewOthers
 		}
 	}
-	if others <= 2*fewOthers {
+	if others <= fewOthers+1 {
 		return nil
 	}
 	return far

@@ -90,7 +90,7 @@ func CheckMargin(margin, timeout time.Duration) error {
 
 // keepAlive renews the lease until it ends.
 func (l *lease) keepAlive() {
-	next := time.NewTimer(l.untilRenewal(time.Now()))
+	next := time.NewTimer(l.timeout / 10)
 	defer next.Stop()
 	for failures := 0; ; {
 		select {

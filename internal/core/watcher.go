@@ -18,8 +18,10 @@ const (
 	// settle is how long a hold lasts before its entry is watched for its own
 	// sake. Short holds then cost no watch.
 	settle = 50 * time.Millisecond
-	// maxRecheck bounds how long a waiter far back can miss its own deletion.
-	maxRecheck = 2 * time.Second
+	// maxRecheck bounds how long a waiter far back can miss its own deletion. As a
+	// listing's cost grows with the line, it is that again for each recheckSize entries.
+	maxRecheck  = 2 * time.Second
+	recheckSize = 200
 )
 
 // A watcher is the goroutine that asks the server what a line needs to know.
@@ -122,7 +124,7 @@ func (ln *line) plan(w *watcher) plan {
 		case t.holding():
 			notAfter(t.granted.Add(settle))
 		case t.waiting():
-			recheck := ln.listed.Add(min(ln.lease.timeout/3, maxRecheck))
+			recheck := ln.listed.Add(min(ln.lease.timeout/3, maxRecheck) * time.Duration(1+len(ln.slots)/recheckSize))
 			if !now.Before(recheck) {
 				return plan{list: true}
 			}
