@@ -59,7 +59,8 @@ type Lease interface {
 	// Join adds an entry at the back of a line, and returns the line as it was at
 	// some moment after that. The new entry is in it, with its ID and Token.
 	//
-	// Join is idempotent: if the entry with req.ID exists, it is kept.
+	// Join is idempotent: if the entry with req.ID exists, it is kept. It can
+	// exist only if req.Try is above zero.
 	Join(ctx context.Context, path string, req JoinRequest) ([]Entry, error)
 
 	// List returns a line, reflecting every write that finished before the call.

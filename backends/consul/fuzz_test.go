@@ -20,18 +20,18 @@ func FuzzEntryName(f *testing.F) {
 		if beside != 0 {
 			req.Beside, place = &driver.Entry{Token: beside}, beside
 		}
-		pair := &api.KVPair{Key: someDir + entryName(req), CreateIndex: 99}
+		pair := &api.KVPair{Key: someDir + entryName("s", req), CreateIndex: 99}
 		if _, ok := parseContender(someDir, pair); ok {
 			t.Errorf("%q stands in line with no session", pair.Key)
 		}
 		pair.Session = "s"
 		c, ok := parseContender(someDir, pair)
-		if ok && someDir+c.Name != pair.Key {
-			t.Errorf("%q has the name %q", pair.Key, c.Name)
+		if !ok || someDir+c.Name != pair.Key || c.Kind == "" {
+			t.Errorf("%q stands in line as %+v, %t", pair.Key, c, ok)
 		}
 		legal := kind != "" && !strings.Contains(id+kind, ".")
-		if legal && (!ok || c.ID != id || c.Kind != req.Kind || c.Place != place) {
-			t.Errorf("%q is read as %+v, %t", pair.Key, c, ok)
+		if legal && (c.ID != id || c.Kind != req.Kind || c.Place != place) {
+			t.Errorf("%q is read as %+v", pair.Key, c)
 		}
 	})
 }

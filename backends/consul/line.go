@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -27,7 +25,7 @@ func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) (
 		}
 	}
 	dir := l.dir(path)
-	key := dir + entryName(req)
+	key := dir + entryName(l.id, req)
 	for {
 		fenced := l.fenced.Load()
 		ops := []op{unchanged(l.fenceKey, fenced)}
@@ -111,12 +109,9 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
 // AwaitLeave answers from one snapshot.
 func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error) {
 	dir := l.dir(path)
-	newest, shared := entries[0].Token, entries[0].Name
+	newest, shared := uint64(0), sharedPrefix(l.id, entries)
 	for _, e := range entries {
 		newest = max(newest, e.Token)
-		for !strings.HasPrefix(e.Name, shared) {
-			shared = shared[:len(shared)-1]
-		}
 	}
 	// One entry was there when it was made, which spares a first look.
 	first, seed := topic{getKey, dir + shared}, &snapshot{index: newest, keys: []string{dir + shared}}

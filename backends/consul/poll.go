@@ -144,7 +144,7 @@ func (s *subscription) end() {
 }
 
 // askedFor reports whether a snapshot shows all that came before the subscription.
-func (s *subscription) askedFor(snap *snapshot) bool { return !snap.asked.Before(s.since) }
+func (s *subscription) askedFor(snap *snapshot) bool { return snap.asked.After(s.since) }
 
 // next returns the latest snapshot, once that is not the one it returned before.
 func (s *subscription) next(ctx context.Context) (*snapshot, error) {
