@@ -31,6 +31,7 @@ type lease struct {
 	calls     chan struct{}
 	renewNow  chan struct{}
 	roundTrip atomic.Int64 // of the last renewal
+	lags      bool         // it counted from before it was sent; only renewals use this
 
 	// Guarded by s.mu.
 	deadline time.Time
@@ -105,7 +106,7 @@ func (l *lease) keepAlive() {
 		cancel()
 		if err == nil {
 			failures = 0
-			next.Reset(l.untilRenewal(sent))
+			next.Reset(l.period() - time.Since(sent))
 			if l.s.State() == Suspended { // The connection broke again meanwhile.
 				next.Reset(l.s.backoff(0))
 			}
@@ -117,12 +118,13 @@ func (l *lease) keepAlive() {
 	}
 }
 
-// untilRenewal is the time until a fifth of the timeout is used up. Where
-// renewals count only with a lag, that is always so, and they go out every tenth.
-func (l *lease) untilRenewal(lastSent time.Time) time.Duration {
-	l.s.mu.Lock()
-	defer l.s.unlock()
-	return max(time.Until(l.deadline)-l.timeout*4/5, time.Until(lastSent)+l.timeout/10)
+// period is the time between renewals. Where they count only with a lag, more
+// of them keep that lag short.
+func (l *lease) period() time.Duration {
+	if l.lags {
+		return l.timeout / 10
+	}
+	return l.timeout / 5
 }
 
 // patience is how long an attempt may take: floor, or more on a slow link.
@@ -143,6 +145,7 @@ func (l *lease) renew(ctx context.Context) error {
 		return err
 	}
 	l.roundTrip.Store(int64(time.Since(sent)))
+	l.lags = since.Before(sent)
 
 	s.mu.Lock()
 	defer s.unlock()
