@@ -171,9 +171,12 @@ func leaveRemovesOneEntry(e *env) {
 	first, second, third := l.enter(driver.Lock), l.enter(driver.Lock), l.enter(driver.Lock)
 	l.leave(second)
 	l.requireListed(first, third)
+	// A driver may give the next entry the same key, and a Leave may come late.
+	next := l.enter(driver.Lock)
 	e.wantErr(l.Leave(e.bounded(), path, second), driver.ErrNoEntry, "a second Leave")
 	l.leave(driver.Entry{ID: third.ID})
-	l.requireListed(first)
+	l.requireListed(first, next)
+	l.leave(next)
 	e.wantErr(l.Leave(e.bounded(), path, driver.Entry{ID: newID()}), driver.ErrNoEntry, "Leave with an ID that never joined")
 	l.requireListed(first)
 }

@@ -109,7 +109,8 @@ type Entry struct {
 	// Name is the driver's handle on the entry. No other entry of the line has it
 	// or will have it.
 	Name string
-	// ID is the JoinRequest's. It may be empty in another lease's entry.
+	// ID is the JoinRequest's. It is set in the entry that Join has added and in
+	// the one given to Leave, and may be empty in any other.
 	ID   string
 	Kind Kind
 	// Token is above zero, and above that of every entry that the path ever had

@@ -15,11 +15,15 @@ import (
 
 // An entry is a key that a session has locked:
 //
-//	<namespace>/_coord/lines<path>/_coord/<stamp>.<session>.<id>.<try>.<kind>[.<the token whose place it shares>]
+//	<namespace>/_coord/lines<path>/_coord/<stamp>.<session>.<seat>.<id>.<try>.<kind>[.<the token whose place it shares>]
 //
 // The second _coord keeps the lines of longer paths out of a listing. The stamp
-// is the low bits of the time, so that neighbours in line share a prefix. It and
-// the start of the session's id only help to choose a query; see sharedPrefix.
+// is a few bits of the time, so that neighbours in line share a prefix; see
+// sharedPrefix. Each more bit would double the deleted keys that Consul keeps.
+const (
+	stampBits = 4
+	stampTick = 16 // milliseconds
+)
 
 func (c *conn) allLines() string { return c.key("/" + names.Reserved + "/lines/") }
 
@@ -27,14 +31,19 @@ func (c *conn) dir(path string) string {
 	return c.allLines() + path[1:] + "/" + names.Reserved + "/"
 }
 
-func sessionMark(session string) string { return fmt.Sprintf(".%.8s.", session) }
-
-func entryName(session string, req driver.JoinRequest) string {
-	name := fmt.Sprintf("%020b%s%s.%d.%s", time.Now().UnixMilli()&(1<<20-1), sessionMark(session), req.ID, req.Try, req.Kind)
+func entryName(session string, seat int, req driver.JoinRequest) string {
+	stamp := time.Now().UnixMilli() / stampTick % (1 << stampBits)
+	name := fmt.Sprintf("%0*b.%s.%d.%s.%d.%s", stampBits, stamp, session, seat, req.ID, req.Try, req.Kind)
 	if req.Beside != nil {
 		name = fmt.Sprintf("%s.%d", name, req.Beside.Token)
 	}
 	return name
+}
+
+// seatOf returns the start of an own entry's name, which no other entry has.
+func seatOf(e driver.Entry) string {
+	fields := strings.SplitAfterN(e.Name, ".", 4)
+	return strings.Join(fields[:min(len(fields), 3)], "")
 }
 
 // sharedPrefix returns the prefix of names to block on. A long one has a small
@@ -42,9 +51,9 @@ func entryName(session string, req driver.JoinRequest) string {
 // of the whole line, so it is only for a session that holds none of the entries.
 func sharedPrefix(session string, entries []driver.Entry) string {
 	last := len(entries) - 1
-	shared, own := entries[last].Name, sessionMark(session)
+	shared, _, _ := strings.Cut(entries[last].Name, ".")
 	for _, e := range entries[:last] {
-		if strings.Contains(e.Name, own) {
+		if strings.Contains(e.Name, session) {
 			return ""
 		}
 		for !strings.HasPrefix(e.Name, shared) {
@@ -62,11 +71,11 @@ func parseContender(dir string, pair *api.KVPair) (kvtree.Contender, bool) {
 	}
 	c := kvtree.Contender{Entry: driver.Entry{Name: name, Kind: driver.Lock, Token: pair.CreateIndex, Data: pair.Value}, Place: pair.CreateIndex}
 	fields := strings.Split(name, ".")
-	if len(fields) >= 5 && fields[4] != "" {
-		c.ID, c.Kind = fields[2], driver.Kind(fields[4])
+	if len(fields) >= 6 && fields[5] != "" {
+		c.ID, c.Kind = fields[3], driver.Kind(fields[5])
 	}
-	if len(fields) >= 6 {
-		if place, err := strconv.ParseUint(fields[5], 10, 64); err == nil {
+	if len(fields) >= 7 {
+		if place, err := strconv.ParseUint(fields[6], 10, 64); err == nil {
 			c.Place = place
 		}
 	}

@@ -20,7 +20,7 @@ func FuzzEntryName(f *testing.F) {
 		if beside != 0 {
 			req.Beside, place = &driver.Entry{Token: beside}, beside
 		}
-		pair := &api.KVPair{Key: someDir + entryName("s", req), CreateIndex: 99}
+		pair := &api.KVPair{Key: someDir + entryName("s", 12, req), CreateIndex: 99}
 		if _, ok := parseContender(someDir, pair); ok {
 			t.Errorf("%q stands in line with no session", pair.Key)
 		}
@@ -30,7 +30,7 @@ func FuzzEntryName(f *testing.F) {
 			t.Errorf("%q stands in line as %+v, %t", pair.Key, c, ok)
 		}
 		legal := kind != "" && !strings.Contains(id+kind, ".")
-		if legal && (c.ID != id || c.Kind != req.Kind || c.Place != place) {
+		if legal && (c.ID != id || c.Kind != req.Kind || c.Place != place || seatOf(c.Entry)[stampBits:] != ".s.12.") {
 			t.Errorf("%q is read as %+v", pair.Key, c)
 		}
 	})

@@ -35,6 +35,8 @@ type lease struct {
 	// that key turns away every join that is still on its way.
 	fenceKey string
 	fenced   atomic.Uint64
+
+	seats kvtree.Seats
 }
 
 func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, error) {

@@ -18,14 +18,21 @@ func (l *lease) inLine(path string, e driver.Entry) op {
 	return op{Verb: api.KVCheckSession, Key: l.dir(path) + e.Name, Session: l.id}
 }
 
-func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+// remove deletes an entry of this lease by its seat. Consul then remembers that
+// prefix, which will be used again, in place of the whole name.
+func (l *lease) remove(path string, e driver.Entry) op {
+	return op{Verb: api.KVDeleteTree, Key: l.dir(path) + seatOf(e)}
+}
+
+func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) (_ []driver.Entry, err error) {
+	defer func() { l.seats.AfterJoin(req, err) }()
 	if req.Try > 0 {
 		if line, own, err := l.findJoined(ctx, path, req.ID); err != nil || own >= 0 {
 			return line, err
 		}
 	}
 	dir := l.dir(path)
-	key := dir + entryName(l.id, req)
+	key := dir + entryName(l.id, l.seats.Take(req.ID), req)
 	for {
 		fenced := l.fenced.Load()
 		ops := []op{unchanged(l.fenceKey, fenced)}
@@ -88,7 +95,8 @@ func (l *lease) List(ctx context.Context, path string, _ int) ([]driver.Entry, e
 	return lineOf(dir, pairs), err
 }
 
-func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
+func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err error) {
+	defer func() { l.seats.AfterLeave(e, err) }()
 	if e.Name == "" {
 		line, own, err := l.findJoined(ctx, path, e.ID)
 		if err != nil {
@@ -99,7 +107,7 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
 		}
 		e = line[own]
 	}
-	_, err := l.txn(ctx, l.inLine(path, e), op{Verb: api.KVDelete, Key: l.dir(path) + e.Name})
+	_, err = l.txn(ctx, l.inLine(path, e), l.remove(path, e))
 	if failedAt(err, 0, 1) {
 		return driver.ErrNoEntry
 	}
@@ -109,14 +117,14 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
 // AwaitLeave answers from one snapshot.
 func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error) {
 	dir := l.dir(path)
-	newest, shared := uint64(0), sharedPrefix(l.id, entries)
+	newest, key := uint64(0), dir+entries[0].Name
 	for _, e := range entries {
 		newest = max(newest, e.Token)
 	}
 	// One entry was there when it was made, which spares a first look.
-	first, seed := topic{getKey, dir + shared}, &snapshot{index: newest, keys: []string{dir + shared}}
+	first, seed := topic{getKey, key}, &snapshot{index: newest, keys: []string{key}}
 	if len(entries) > 1 {
-		first, seed = l.narrow(topic{listNames, dir + shared}, len(dir))
+		first, seed = l.narrow(topic{listNames, dir + sharedPrefix(l.id, entries)}, len(dir))
 	}
 	sub := l.subscribe(seed, first, topic{listNames, l.allLines()})
 	defer sub.end()

@@ -122,6 +122,7 @@ func (n *nativeLease) Leave(ctx context.Context, path string, e driver.Entry) er
 		return n.lease.Leave(ctx, path, e)
 	}
 	err := n.unlock(ctx, path, e, modified)
+	n.seats.AfterLeave(e, err)
 	if err == nil || errors.Is(err, driver.ErrNoEntry) {
 		n.lockedMu.Lock()
 		defer n.lockedMu.Unlock()
@@ -134,7 +135,7 @@ func (n *nativeLease) unlock(ctx context.Context, path string, e driver.Entry, m
 	key := n.key(path)
 	if modified != 0 {
 		_, err := n.txn(ctx, n.inLine(path, e), unchanged(key, modified),
-			op{Verb: api.KVDelete, Key: n.dir(path) + e.Name}, op{Verb: api.KVDelete, Key: key})
+			n.remove(path, e), op{Verb: api.KVDelete, Key: key})
 		if !failedAt(err, 0, 2) {
 			return err
 		}

@@ -15,7 +15,7 @@ import (
 // An entry is a leased key directly under its line's path, whose name starts with
 // its lease's id in hex. The stock clients' names end there. Ours go on:
 //
-//	<lease>_coord_<id>.<kind>[.<the token whose place it shares>]
+//	<lease>_coord_<seat>.<kind>[.<the token whose place it shares>]
 const ownMark = "_coord_"
 
 // A span is a key, or a range of keys.
@@ -35,8 +35,8 @@ func isOwnEntry(key []byte) bool {
 	return names.IsEntry(string(key[bytes.LastIndexByte(key, '/')+1:]))
 }
 
-// keyOf returns an entry's key. Stock clients use theirs again and again, so an
-// entry's Name also has its revision.
+// keyOf returns an entry's key. Keys are used again and again, so an entry's
+// Name also has its revision.
 func keyOf(dir string, e driver.Entry) string {
 	name, _, _ := strings.Cut(e.Name, "/")
 	return dir + name
@@ -55,9 +55,9 @@ func parseContender(dir string, kv *mvccpb.KeyValue) (kvtree.Contender, bool) {
 	token := uint64(kv.CreateRevision) //nolint:gosec // A revision is positive.
 	c := kvtree.Contender{Entry: driver.Entry{Name: name, Kind: driver.Lock, Token: token, Data: kv.Value}, Place: token}
 	if rest, ours := strings.CutPrefix(name[len(lease):len(base)], ownMark); ours {
-		id, rest, _ := strings.Cut(rest, ".")
+		_, rest, _ = strings.Cut(rest, ".")
 		kind, place, shares := strings.Cut(rest, ".")
-		c.ID, c.Kind = id, driver.Kind(kind)
+		c.Kind = driver.Kind(kind)
 		if shares {
 			c.Place, _ = strconv.ParseUint(place, 10, 64)
 		}

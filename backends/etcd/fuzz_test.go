@@ -10,8 +10,7 @@ import (
 // Only a key that is named after its own lease stands in line, and its entry
 // leads back to that key.
 func FuzzParseContender(f *testing.F) {
-	const id = "367cd829-fc40-415d-8969-d1c9c2733422"
-	for _, name := range []string{"7b", "7b_coord_" + id + ".lock", "7b_coord_" + id + ".read.4", "7b/7b", "7c", "7b_coord_", ""} {
+	for _, name := range []string{"7b", "7b_coord_0.lock", "7b_coord_12.read.4", "7b/7b", "7c", "7b_coord_", ""} {
 		f.Add(name, true)
 		f.Add(name, false)
 	}

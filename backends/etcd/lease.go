@@ -29,6 +29,8 @@ type lease struct {
 	fenceKey string
 	fenced   atomic.Int64
 
+	seats kvtree.Seats
+
 	keepAlive *keepAlive // used by Renew, and after the last of those by Close
 
 	mirrorsMu sync.Mutex

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -16,16 +17,20 @@ import (
 
 func (l *lease) dir(path string) string { return l.key(path) + "/" }
 
-func (l *lease) entryPrefix(dir, id string) string { return dir + l.hex + ownMark + id + "." }
+// seatOf returns the start of the key of this lease's entry with an ID.
+func (l *lease) seatOf(dir, id string) string {
+	return dir + l.hex + ownMark + strconv.Itoa(l.seats.Take(id)) + "."
+}
 
-func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) (_ []driver.Entry, err error) {
+	defer func() { l.seats.AfterJoin(req, err) }()
 	if req.Try > 0 {
 		if err := l.fence(ctx); err != nil {
 			return nil, driverr.NotApplied(err)
 		}
 	}
 	dir := l.dir(path)
-	key := l.entryPrefix(dir, req.ID) + string(req.Kind)
+	key := l.seatOf(dir, req.ID) + string(req.Kind)
 	if req.Beside != nil {
 		key = fmt.Sprintf("%s.%d", key, req.Beside.Token)
 	}
@@ -44,7 +49,8 @@ func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) (
 			return nil, err
 		}
 		line := lineOf(dir, resp.Responses[1].GetResponseRange().GetKvs())
-		if resp.Succeeded || slices.ContainsFunc(line, func(e driver.Entry) bool { return e.ID == req.ID }) {
+		if own := slices.IndexFunc(line, func(e driver.Entry) bool { return keyOf(dir, e) == key }); own >= 0 {
+			line[own].ID = req.ID
 			return line, nil
 		}
 		now := only(resp.Responses[0]).GetModRevision()
@@ -78,20 +84,28 @@ func (l *lease) List(ctx context.Context, path string, _ int) ([]driver.Entry, e
 	return lineOf(dir, resp.GetKvs()), err
 }
 
-func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
+func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err error) {
+	defer func() { l.seats.AfterLeave(e, err) }()
 	dir := l.dir(path)
-	target := span{key: keyOf(dir, e)}
-	var fenceErr error
-	if e.Name == "" {
-		// A full database takes no fence, but the entry should go all the same.
-		target, fenceErr = under(l.entryPrefix(dir, e.ID)), l.fence(ctx)
+	if e.Name != "" {
+		return l.remove(ctx, keyOf(dir, e), revisionOf(e))
 	}
-	var resp *pb.DeleteRangeResponse
-	err := l.do(ctx, func(v via) (err error) {
-		resp, err = send(ctx, v, pb.NewKVClient(v.cc).DeleteRange, target.delete().GetRequestDeleteRange())
-		return err
+	// A full database takes no fence, but the entry should go all the same.
+	fenceErr := l.fence(ctx)
+	resp, err := l.read(ctx, under(l.seatOf(dir, e.ID)).request())
+	if err != nil || len(resp.Kvs) == 0 {
+		return cmp.Or(fenceErr, err, driver.ErrNoEntry)
+	}
+	return cmp.Or(fenceErr, l.remove(ctx, string(resp.Kvs[0].Key), resp.Kvs[0].CreateRevision))
+}
+
+// remove deletes an entry. If the request comes late, it spares the key's next one.
+func (l *lease) remove(ctx context.Context, key string, created int64) error {
+	resp, err := l.txn(ctx, &pb.TxnRequest{
+		Compare: []*pb.Compare{createdAt(key, created)},
+		Success: []*pb.RequestOp{span{key: key}.delete()},
 	})
-	if err = cmp.Or(fenceErr, err); err == nil && resp.Deleted == 0 {
+	if err == nil && !resp.Succeeded {
 		return driver.ErrNoEntry
 	}
 	return err

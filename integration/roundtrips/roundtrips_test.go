@@ -22,7 +22,7 @@ type protocol struct {
 
 var protocols = []protocol{
 	{testserver.ZooKeeper, zooKeeperDriver, trip{"create", "getChildren"}, trip{"delete"}, []trip{{"getData", "getData"}}},
-	{testserver.Etcd, etcdDriver, trip{"Txn"}, trip{"DeleteRange"}, []trip{{"Watch", "Range"}}},
+	{testserver.Etcd, etcdDriver, trip{"Txn"}, trip{"Txn"}, []trip{{"Watch", "Range"}}},
 	{testserver.Consul, consulDriver, trip{"txn"}, trip{"txn"}, []trip{{"kv"}, {"blocking kv"}}},
 }
 

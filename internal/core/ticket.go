@@ -199,11 +199,12 @@ func (t *ticket) leave() {
 	}
 	t.leaving = true
 	t.end(ErrReleased)
-	entry := driver.Entry{ID: t.id}
+	var entry driver.Entry
 	if t.slot != nil {
 		entry = t.slot.entry
 		t.line.release(t)
 	}
+	entry.ID = t.id
 	mayExist := t.slot != nil || t.tries > 0
 	if !mayExist || !t.session().spawn(func() { t.remove(entry) }) {
 		t.finish()

@@ -1,0 +1,87 @@
+package roundtrips
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/testserver"
+)
+
+// etcd and Consul remember deleted keys, and each join's listing walks past them.
+
+const acquisitions = 50
+
+// takeInTurn takes one lock many times, and calls held during each hold.
+func takeInTurn(t *testing.T, server *testserver.Server, held func() error) {
+	t.Helper()
+	session, err := coord.Open(t.Context(), server.URL(""))
+	must(t, err)
+	defer func() { must(t, session.Close()) }()
+	for range acquisitions {
+		hold, err := session.Mutex("/lock").Lock(t.Context())
+		must(t, err)
+		must(t, held())
+		must(t, hold.Release())
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestEtcdRemembersOneKeyOfManyAcquisitions(t *testing.T) {
+	t.Parallel()
+	server := testserver.New(t, testserver.Etcd, testserver.Options{})
+	client, err := server.EtcdClient()
+	must(t, err)
+	defer client.Close()
+	keys := map[string]int{}
+	takeInTurn(t, server, func() error {
+		resp, err := client.Get(t.Context(), "/lock/", clientv3.WithPrefix())
+		if err == nil {
+			keys[string(resp.Kvs[0].Key)]++
+		}
+		return err
+	})
+	if len(keys) != 1 {
+		t.Errorf("the entries had the keys %v, want one", keys)
+	}
+}
+
+func TestConsulRemembersFewKeysOfManyAcquisitions(t *testing.T) {
+	t.Parallel()
+	server := testserver.New(t, testserver.Consul, testserver.Options{})
+	client, err := server.ConsulClient()
+	must(t, err)
+	var keys []string
+	takeInTurn(t, server, func() error {
+		line, _, err := client.KV().Keys("_coord/lines/lock/", "", nil)
+		keys = append(keys, line...)
+		return err
+	})
+	// An empty listing has the index of a deleted key under it, or else the latest.
+	index := func(prefix string) uint64 {
+		_, meta, err := client.KV().Keys(prefix, "", nil)
+		must(t, err)
+		return meta.LastIndex
+	}
+	_, err = client.KV().Put(&api.KVPair{Key: "latest"}, nil)
+	must(t, err)
+	remembered := map[uint64]bool{}
+	for _, key := range keys {
+		for index(key) == index("latest") {
+			key = key[:strings.LastIndexByte(key[:len(key)-1], '.')+1]
+		}
+		remembered[index(key)] = true
+	}
+	if len(keys) != acquisitions || len(remembered) > 16 {
+		t.Errorf("Consul remembers %d of %d entries, want 16 at most of %d", len(remembered), len(keys), acquisitions)
+	}
+}
