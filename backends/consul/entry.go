@@ -47,7 +47,7 @@ func seatOf(e driver.Entry) string {
 }
 
 // sharedPrefix returns the prefix of names to block on. A long one has a small
-// answer, and later joins do not wake it. But it can sleep through the deletion
+// answer, and few later joins wake it. But it can sleep through the deletion
 // of the whole line, so it is only for a session that holds none of the entries.
 func sharedPrefix(session string, entries []driver.Entry) string {
 	last := len(entries) - 1

@@ -15,8 +15,8 @@ import (
 // An entry is a leased key directly under its line's path, whose name starts with
 // its lease's id in hex. The stock clients' names end there. Ours go on:
 //
-//	<lease>_coord_<seat>.<kind>[.<the token whose place it shares>]
-const ownMark = "_coord_"
+//	<lease>_coord_seat<seat>.<kind>[.<the token whose place it shares>]
+const ownMark = "_coord_seat"
 
 // A span is a key, or a range of keys.
 type span struct{ key, end string }

@@ -10,7 +10,7 @@ import (
 // Only a key that is named after its own lease stands in line, and its entry
 // leads back to that key.
 func FuzzParseContender(f *testing.F) {
-	for _, name := range []string{"7b", "7b_coord_0.lock", "7b_coord_12.read.4", "7b/7b", "7c", "7b_coord_", ""} {
+	for _, name := range []string{"7b", "7b_coord_seat0.lock", "7b_coord_seat12.read.4", "7b/7b", "7c", "7b_coord_seat", ""} {
 		f.Add(name, true)
 		f.Add(name, false)
 	}

@@ -21,7 +21,7 @@ const (
 const Reserved = "_coord"
 
 // entryName matches the names of entries that lie among nodes: ZooKeeper's, and etcd's.
-var entryName = regexp.MustCompile(`^_c_[0-9a-f-]{32,36}-(lock-|latch-|lease-|__READ__|__WRIT__)-?[0-9]{9,10}$|^[0-9a-f]+_coord_[0-9]+\.`)
+var entryName = regexp.MustCompile(`^_c_[0-9a-f-]{32,36}-(lock-|latch-|lease-|__READ__|__WRIT__)-?[0-9]{9,10}$|^[0-9a-f]+_coord_seat[0-9]+\.`)
 
 // IsEntry reports whether a segment is the name of an entry.
 func IsEntry(segment string) bool {
