@@ -118,6 +118,7 @@ func waiterOutlastsItsLease(e *env, s style) {
 	waiter := s.queue(c, path, "waiter")
 	next := s.queue(e.witness(), path, "next")
 
+	e.require(!c.hasBeen(coord.Lost), "the waiter has lost its lease before any fault")
 	c.drop(faultproxy.Both)
 	c.awaitStates(coord.Lost)
 	c.heal() // The server may still have the old lease, which must not be resumed.

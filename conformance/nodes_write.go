@@ -62,7 +62,11 @@ func nodeDeleteLosesReply(e *env) {
 	t.create("/n", "old")
 	withoutReply(c, func() error { return c.Nodes().Delete(e.bounded(), "/n") }, func() bool {
 		// A second delete would find something to remove.
-		return t.createErr("/n") == nil || len(t.get("/n").Data) == 0
+		if t.createErr("/n") == nil {
+			return true
+		}
+		node, err := e.witness().Nodes().Get(e.bounded(), "/n") // The delete may come between the two.
+		return err == nil && len(node.Data) == 0
 	})
 	t.requireNode("/n", "", 0)
 }

@@ -91,7 +91,11 @@ func (r *Rig) open(ctx context.Context) (err error) {
 		}
 	}
 	for path := range r.paths {
-		if _, err := r.clients[0].Nodes().Create(ctx, nodePath(path), nil); err != nil {
+		// A server that has just started can be slower than these short sessions wait.
+		for err = coord.ErrUnknownOutcome; errors.Is(err, coord.ErrUnknownOutcome); {
+			_, err = r.clients[0].Nodes().Create(ctx, nodePath(path), nil)
+		}
+		if err != nil && !errors.Is(err, coord.ErrExists) {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/names"
 )
 
 // A Kind says what an [Event] reports.
@@ -125,10 +126,14 @@ func (c *Cache) catchUp(r *reader) ([]Event, error) {
 		return nil, err
 	}
 	var deletes, writes []Event
+	deleted := map[string]bool{}
 	for _, path := range slices.Sorted(maps.Keys(r.stale)) { // Parents sort first.
 		old, told := r.told[path]
 		node, exists := c.nodes[path]
-		if told && (!exists || node.Created != old.Created) {
+		// A node may have been seen under its parent's predecessor, and must go before that.
+		parent, _ := names.Split(path)
+		if told && (!exists || node.Created != old.Created || deleted[parent]) {
+			deleted[path] = true
 			deletes = append(deletes, Event{Kind: Deleted, Path: path, Old: old})
 			delete(r.told, path)
 			told = false

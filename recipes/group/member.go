@@ -77,7 +77,7 @@ func (m *Member) join(ctx context.Context) (*core.NodeHold, error) {
 			return nil, err
 		}
 		if node, err := m.site.Nodes().Get(ctx, m.site.Path); err != nil {
-			pause(ctx) // The next attempt reports an error that lasts.
+			m.pause(ctx) // The next attempt reports an error that lasts.
 		} else if err := m.site.AwaitGone(ctx, node.Created); err != nil {
 			return nil, err
 		}
@@ -98,7 +98,7 @@ func (m *Member) stay(hold *core.NodeHold) {
 		case err == nil:
 			hold = next
 		case errors.Is(err, coord.ErrUnavailable) && m.ctx.Err() == nil:
-			pause(m.ctx)
+			m.pause(m.ctx)
 		default:
 			m.stop(m.site.Failed("rejoin", err))
 			return
@@ -106,9 +106,10 @@ func (m *Member) stay(hold *core.NodeHold) {
 	}
 }
 
-func pause(ctx context.Context) {
+func (m *Member) pause(ctx context.Context) {
 	select {
 	case <-time.After(rejoinPause):
+	case <-m.site.Core().Context().Done():
 	case <-ctx.Done():
 	}
 }
