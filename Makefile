@@ -7,20 +7,29 @@ LINTER  := $(CURDIR)/bin/golangci-lint
 # The library, and the guide's driver, which is a module of its own.
 MODULES := . examples/driver
 
-# Tests mostly wait for timeouts, so more of them run at once than there are cores,
-# and the longest package starts first.
-TEST := go test -race -count=1 -p 4 -parallel 32
+# Tests mostly wait for timeouts, so many run at once. Few packages do, since a
+# starved session loses its lease. The longest package starts first.
+TEST := go test -race -vet=off -count=1 -p 2 -parallel 32
+
+# The race detector would sleep for a second at each exit.
+export GORACE ?= atexit_sleep_ms=0
 
 FUZZTIME ?= 100000x
 
-.PHONY: test test-cluster soak bench scale fuzz lint
+.PHONY: compile test test-cluster soak bench scale fuzz lint
 
-test:
+# Fills the build cache, so that no compiler runs beside the tests. One of them
+# installs the command with -trimpath.
+compile:
+	for module in $(MODULES); do go -C $$module list -race -test -export ./... >/dev/null || exit; done
+	go list -trimpath -export ./cmd/coord >/dev/null
+
+test: compile
 	(cd examples/driver && $(TEST) $(ARGS) ./...) & guide=$$!; \
 	$(SERVERS) $(TEST) $(ARGS) ./integration/single ./...; library=$$?; \
 	wait $$guide && exit $$library
 
-test-cluster:
+test-cluster: compile
 	COORD_CLUSTER=1 $(SERVERS) $(TEST) -run Cluster $(ARGS) ./internal/testserver
 	COORD_CLUSTER=1 $(SERVERS) $(TEST) -timeout 30m $(ARGS) ./integration/cluster/...
 

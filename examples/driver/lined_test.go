@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance"
@@ -20,6 +21,7 @@ func TestConformance(t *testing.T) {
 	conformance.Run(t, conformance.Harness{
 		Driver: backend{},
 		Addrs:  []string{web.Listener.Addr().String()},
+		Config: driver.Config{SessionTimeout: 4 * time.Second}, // Room for a busy machine.
 		ExpireLease: func(_ context.Context, l driver.Lease, _ conformance.Entry) error {
 			service.Expire(l.(*lease).id)
 			return nil

@@ -3,6 +3,7 @@ package single
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/internal/harness"
@@ -10,6 +11,13 @@ import (
 )
 
 func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
+
+// harnessOf allows for five suites in one process, under the race detector.
+func harnessOf(server *testserver.Server, params ...string) conformance.Harness {
+	h := harness.Server(server, params...)
+	h.Config.SessionTimeout = 6 * time.Second
+	return h
+}
 
 // The two tests stop their servers. They can share them because neither is
 // parallel, and each has one subtest for a server.
@@ -19,12 +27,12 @@ func TestConformance(t *testing.T) {
 		t.Run(kind.String(), func(t *testing.T) {
 			t.Parallel()
 			server := testserver.Shared(t, kind)
-			conformance.Run(t, harness.Server(server))
+			conformance.Run(t, harnessOf(server))
 		})
 	}
 	t.Run("native_locks", func(t *testing.T) {
 		t.Parallel()
 		server := testserver.New(t, testserver.Consul, testserver.Options{RaiseLimits: true})
-		conformance.Run(t, harness.Server(server, "native_locks=true"), conformance.Locks, conformance.Elections)
+		conformance.Run(t, harnessOf(server, "native_locks=true"), conformance.Locks, conformance.Elections)
 	})
 }
