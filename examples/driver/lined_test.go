@@ -21,7 +21,7 @@ func TestConformance(t *testing.T) {
 	conformance.Run(t, conformance.Harness{
 		Driver: backend{},
 		Addrs:  []string{web.Listener.Addr().String()},
-		Config: driver.Config{SessionTimeout: 4 * time.Second}, // Room for a busy machine.
+		Config: driver.Config{SessionTimeout: 10 * time.Second}, // Room for a busy machine.
 		ExpireLease: func(_ context.Context, l driver.Lease, _ conformance.Entry) error {
 			service.Expire(l.(*lease).id)
 			return nil
