@@ -143,11 +143,12 @@ func (w *wire) Write(frame []byte) (int, error) {
 			t.written() // The client writes no other frame until this one is out.
 		}
 	}
-	n, err := w.Conn.Write(frame)
-	if err != nil {
+	// The client learns of a failure from its next read. Told here, it would answer
+	// the request twice, and deadlock on that if the request is its own login.
+	if _, err := w.Conn.Write(frame); err != nil {
 		w.failed(err)
 	}
-	return n, err
+	return len(frame), nil
 }
 
 func (w *wire) Read(p []byte) (n int, err error) {
