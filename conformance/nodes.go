@@ -167,7 +167,7 @@ func nodeNames(e *env) {
 	t := e.witness().tree()
 	odd := []string{
 		"a b", "a+b", "100%", "%2F", "%20", "what?x=1&recurse", "#1", "me@host:1", `back\slash`, `"'<>*;`, "...", ".hidden",
-		"_coordinator", "db_coord_1.lock", "zookeeper", "lock-0000000000", "694d77aa9e38260f", "Ünïcödé", "e\u0301", "é", "ключ", "名前",
+		"_coordinator", "db_coord_lock", "db_coord_1.lock", "zookeeper", "lock-0000000000", "694d77aa9e38260f", "Ünïcödé", "e\u0301", "é", "ключ", "名前",
 	}
 	for _, name := range odd {
 		path := "/odd/" + name

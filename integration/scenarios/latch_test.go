@@ -245,7 +245,7 @@ func TestLatchClosedWhileJoiningLeavesNoEntry(t *testing.T) {
 	})
 }
 
-// ResetRace, and Curator's issue 257
+// ResetRace. Overlapping joins have left Curator's latch with two entries.
 func TestLatchWhoseJoinsOverlapHasOneEntry(t *testing.T) {
 	everywhere(t, func(s *stage) {
 		a := s.actor()
