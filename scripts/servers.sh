@@ -12,21 +12,53 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 cache=${COORD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/coord-test}
 unpacked=$cache/debian/usr
+# Root runs PostgreSQL and PgBouncer as nobody, who cannot see into root's home.
+public=$cache/public
+((EUID)) || public=${COORD_PUBLIC_CACHE:-/var/cache/coord-test}
 
 say() { echo "servers.sh: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
 
-# debian PACKAGE... unpacks packages into the cache. It keeps package lists of
-# its own, because updating the system's takes root.
-debian() {
-	have apt-get && have dpkg || return 1
+# own_apt is apt-get with package lists of its own, because updating the system's takes root.
+own_apt() {
+	have apt-get && mkdir -p "$cache/apt/lists/partial" "$cache/apt/archives/partial" || return
+	apt-get -qq -o "Dir::State::Lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt" -o "APT::Sandbox::User=$(id -un)" "$@"
+}
+
+# unpack DIRECTORY PACKAGE... unpacks Debian's packages.
+unpack() {
+	have dpkg || return 1
+	local into=$1 downloads=$cache/apt/downloads deb
+	shift
 	say "fetching $*"
-	local apt=(apt-get -qq -o "Dir::State::Lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt" -o "APT::Sandbox::User=$(id -un)")
-	local downloads=$cache/apt/downloads deb
-	rm -rf "$downloads" && mkdir -p "$downloads" "$cache/apt/lists/partial" "$cache/apt/archives/partial" || return
-	(cd "$downloads" && { "${apt[@]}" download "$@" 2>/dev/null || { "${apt[@]}" update; "${apt[@]}" download "$@"; }; }) >&2 || return
+	rm -rf "$downloads" && mkdir -p "$downloads" || return
+	(cd "$downloads" && { own_apt download "$@" 2>/dev/null || { own_apt update; own_apt download "$@"; }; }) >&2 || return
 	for deb in "$downloads"/*.deb; do
-		dpkg -x "$deb" "$cache/debian" || return
+		dpkg -x "$deb" "$into" || return
+	done
+}
+
+# debian PACKAGE... unpacks packages into the cache.
+debian() { unpack "$cache/debian" "$@"; }
+
+# debian_public PACKAGE... unpacks packages where every user can run them, with the
+# libraries that this machine lacks. LLVM and Perl are large, and no test needs them.
+debian_public() (
+	umask 022
+	mkdir -p "$public/bin" && own_apt update >&2 || return
+	lacking=$(own_apt --simulate --no-install-recommends install "$@" |
+		awk '$1 == "Inst" && $2 ~ /^lib/ && $2 !~ /llvm|z3|perl|faketime/ && $3 !~ /^\[/ { print $2 }') || return
+	# shellcheck disable=SC2086 # one word for each package
+	unpack "$public" "$@" $lacking
+)
+
+# launchers PROGRAM... writes a script for each, in $public/bin, that finds it those libraries.
+launchers() {
+	local program launcher libraries
+	libraries=$(printf '%s:' "$public"/{,usr/}lib/*-linux-*)
+	for program; do
+		launcher=$public/bin/${program##*/}
+		printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "${libraries%:}" "$program" >"$launcher" && chmod 755 "$launcher" || return
 	done
 }
 
@@ -101,6 +133,33 @@ fetch_etcdctl() { debian etcd-client; }
 find_consul() { program 'Consul v' version consul "$cache/consul/bin/consul"; }
 fetch_consul() { conda_forge consul consul=1.7.3; }
 
+# The tests also run initdb and pg_basebackup, from the same directory.
+find_postgres() { program 'PostgreSQL\) (1[4-9]|[2-9][0-9])' --version /usr/lib/postgresql/*/bin/postgres postgres "$public/bin/postgres"; }
+fetch_postgres() {
+	local version
+	own_apt update >&2 || return
+	version=$(apt-cache -o "Dir::State::Lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt" depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p')
+	debian_public postgresql{,-client}-"$version" && launchers "$public/usr/lib/postgresql/$version"/bin/{initdb,pg_basebackup,postgres}
+}
+
+find_pgbouncer() { program 'PgBouncer 1' --version pgbouncer /usr/sbin/pgbouncer "$public/bin/pgbouncer"; }
+fetch_pgbouncer() { debian_public pgbouncer && launchers "$public/usr/sbin/pgbouncer"; }
+
+find_faketime() {
+	local library
+	for library in {,"$public"}/usr/lib/{*/,}faketime/libfaketime.so.1; do
+		[[ -f $library ]] && echo "$library" && return
+	done
+	return 1
+}
+fetch_faketime() { debian_public libfaketime; }
+
+find_apiserver() { program 'Kubernetes v1' --version kube-apiserver "$cache/kubernetes/bin/kube-apiserver"; }
+fetch_apiserver() { conda_forge kubernetes kubernetes-server=1.34.3; }
+
+find_scheduler() { program 'Kubernetes v1' --version kube-scheduler "$cache/kubernetes/bin/kube-scheduler"; }
+fetch_scheduler() { fetch_apiserver; }
+
 variables=(COORD_REQUIRE_SERVERS)
 missing=()
 
@@ -123,6 +182,11 @@ need COORD_ETCD etcd "etcd ${etcd_version%.*}"
 need COORD_ETCD34 etcd34 "etcd 3.4 (Debian 12: etcd-server)"
 need COORD_ETCDCTL etcdctl "etcdctl (Debian: etcd-client)"
 need COORD_CONSUL consul "Consul, or micromamba to fetch it with"
+need COORD_POSTGRES postgres "PostgreSQL, 14 or later (Debian: postgresql)"
+need COORD_PGBOUNCER pgbouncer "PgBouncer (Debian: pgbouncer)"
+need COORD_FAKETIME faketime "libfaketime (Debian: libfaketime)"
+need COORD_KUBE_APISERVER apiserver "kube-apiserver, or micromamba to fetch it with"
+need COORD_KUBE_SCHEDULER scheduler "kube-scheduler, or micromamba to fetch it with"
 
 if ((${#missing[@]})); then
 	say "some of what the tests need could not be found or fetched:"

@@ -43,23 +43,27 @@ func Memory() conformance.Harness {
 }
 
 // Server returns the harness of a server or cluster, with every capability and,
-// if it is secure, the administrator's credentials. Each of params is a backend's
+// if it is secure, its [testserver.Credentials]. Each of params is a backend's
 // own URL parameter, as name=value.
 //
 // The section Outages stops the server, so do not run it on a shared one.
 func Server(s *testserver.Server, params ...string) conformance.Harness {
 	d, _ := driver.Lookup(s.Kind().Scheme())
+	namespace := func(e conformance.Entry) string { return strings.TrimPrefix(e.Namespace, s.Kind().Root()) }
 	return conformance.Harness{
 		Driver: d,
 		Addrs:  s.Addrs(),
 		Config: config(s, params),
 		ExpireLease: func(ctx context.Context, _ driver.Lease, e conformance.Entry) error {
-			return s.ExpireSession(ctx, e.Namespace, e.Path, e.Token)
+			return s.ExpireSession(ctx, namespace(e), e.Path, e.Token)
 		},
 		DeleteEntry: func(ctx context.Context, e conformance.Entry) error {
-			return s.DeleteEntry(ctx, e.Namespace, e.Path, e.Token)
+			return s.DeleteEntry(ctx, namespace(e), e.Path, e.Token)
 		},
 		Restart: func(context.Context) error {
+			if s.Behind() != nil {
+				return s.Restart()
+			}
 			leader, err := s.Leader()
 			if err != nil {
 				return err
@@ -67,7 +71,7 @@ func Server(s *testserver.Server, params ...string) conformance.Harness {
 			return leader.Restart()
 		},
 		LoseQuorum: func(context.Context) error {
-			members := s.Members()
+			members := s.Store().Members()
 			for _, m := range members[:len(members)/2+1] {
 				if err := m.Kill(); err != nil {
 					return err
@@ -88,13 +92,8 @@ func Busy(s *testserver.Server, params ...string) conformance.Harness {
 }
 
 func config(s *testserver.Server, params []string) driver.Config {
-	credentials := s.Credentials()
-	cfg := driver.Config{SessionTimeout: timeout, TLS: credentials.TLSConfig(), Params: map[string]string{}}
-	if s.Kind() != testserver.Consul {
-		cfg.User, cfg.Password = credentials.User, credentials.Password
-	} else if credentials.Token != "" {
-		cfg.Params["token"] = credentials.Token
-	}
+	cfg := s.DriverConfig("")
+	cfg.SessionTimeout = timeout
 	for _, param := range params {
 		name, value, _ := strings.Cut(param, "=")
 		cfg.Params[name] = value

@@ -16,14 +16,15 @@ import (
 	"time"
 )
 
-// Credentials give an administrator's access to a secure server.
+// Credentials give access to a secure server: an administrator's, but on PostgreSQL
+// and Kubernetes that of the sessions' account.
 type Credentials struct {
 	// PEM files. The certificate serves both clients and servers, is valid for
 	// 127.0.0.1 and localhost, and has no common name for etcd to take as a user.
 	CAFile, CertFile, KeyFile string
-	// User and Password are for ZooKeeper and etcd.
+	// User and Password are for ZooKeeper, etcd and PostgreSQL.
 	User, Password string
-	// Token is Consul's management token.
+	// Token is Consul's management token, or the sessions' on Kubernetes.
 	Token string
 
 	bundleFile string // key and certificate together, as ZooKeeper wants them
@@ -36,6 +37,22 @@ func (s *Server) Credentials() Credentials { return s.credentials }
 
 // TLSConfig returns a client's configuration, or nil for the zero value.
 func (c Credentials) TLSConfig() *tls.Config { return c.tls.Clone() }
+
+func (s *Server) newCredentials() (Credentials, error) {
+	switch {
+	case s.kind == Kubernetes:
+		return kubernetesCredentials()
+	case !s.options.Secure:
+		return Credentials{}, nil
+	case s.kind == PgBouncer:
+		return s.behind.credentials, nil
+	}
+	c, err := NewCredentials(s.dir)
+	if s.kind == Postgres {
+		c.User, c.Password, c.Token = Account, PostgresPassword, ""
+	}
+	return c, err
+}
 
 // NewCredentials makes new secrets and a new certificate authority, with files in dir.
 func NewCredentials(dir string) (Credentials, error) {

@@ -41,6 +41,8 @@ func (s *Server) Fill(ctx context.Context, value string, paths ...string) error 
 			}
 			return err
 		})
+	case Postgres, PgBouncer, Kubernetes:
+		return errors.ErrUnsupported
 	default:
 		client, err := s.EtcdClient()
 		if err != nil {

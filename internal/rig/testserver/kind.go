@@ -15,9 +15,13 @@ const (
 	Etcd      Kind = "etcd" // 3.7
 	Etcd34    Kind = "etcd34"
 	Consul    Kind = "consul"
+
+	Postgres   Kind = "postgres"
+	PgBouncer  Kind = "pgbouncer"  // in transaction mode, with PostgreSQL behind it
+	Kubernetes Kind = "kubernetes" // an API server, with etcd behind it
 )
 
-// Kinds returns one kind for each backend. [Etcd34] is not among them.
+// Kinds returns ZooKeeper, Etcd and Consul: the coordination services, which end leases themselves.
 func Kinds() []Kind { return []Kind{ZooKeeper, Etcd, Consul} }
 
 // String returns the kind's name, which suits a subtest.
@@ -25,12 +29,26 @@ func (k Kind) String() string { return string(k) }
 
 // Scheme returns the URL scheme of the kind's backend.
 func (k Kind) Scheme() string {
-	return map[Kind]string{ZooKeeper: "zk", Etcd: "etcd", Etcd34: "etcd", Consul: "consul"}[k]
+	return map[Kind]string{
+		ZooKeeper: "zk", Etcd: "etcd", Etcd34: "etcd", Consul: "consul",
+		Postgres: "postgres", PgBouncer: "postgres", Kubernetes: "kubernetes",
+	}[k]
 }
+
+func (k Kind) isPostgres() bool { return k == Postgres || k == PgBouncer }
+
+// hasAccount reports whether sessions need an account and a [Kind.Root], secure or not.
+func (k Kind) hasAccount() bool { return k.isPostgres() || k == Kubernetes }
+
+// behind returns the kind that keeps this one's data, if another does.
+func (k Kind) behind() Kind { return map[Kind]Kind{PgBouncer: Postgres, Kubernetes: Etcd}[k] }
 
 // Available returns an error that matches [ErrMissing] if the kind cannot be started here.
 func (k Kind) Available() error {
 	_, err := k.product()
+	if err == nil && k.behind() != "" {
+		return k.behind().Available()
+	}
 	return err
 }
 
@@ -42,7 +60,7 @@ type product interface {
 	command(m *Member) (*exec.Cmd, error)
 	// probe fails unless the member serves clients, and reports whether it leads.
 	probe(ctx context.Context, m *Member) (leads bool, err error)
-	// secure turns authentication on in a new server.
+	// secure turns authentication on in a new server, or makes the sessions' account.
 	secure(ctx context.Context, s *Server) error
 
 	entries(ctx context.Context, s *Server, namespace, path string) ([]Entry, error)
@@ -68,6 +86,15 @@ func (k Kind) product() (product, error) {
 	case Consul:
 		binary, err := ConsulBinary.Find()
 		return consul{binary}, err
+	case Postgres:
+		binary, err := PostgresBinary.Find()
+		return &postgres{binary: binary}, err
+	case PgBouncer:
+		binary, err := PgBouncerBinary.Find()
+		return pgBouncer{binary: binary}, err
+	case Kubernetes:
+		binary, err := KubeAPIServer.Find()
+		return kubernetes{binary}, err
 	}
 	return nil, fmt.Errorf("unknown kind of server %q", string(k))
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -28,6 +29,8 @@ type Member struct {
 
 	// Where the other members find those two ports: at a proxy, if there is one.
 	peerAddr, voteAddr string
+
+	frozen atomic.Bool
 
 	mu      sync.Mutex
 	process *process
@@ -62,7 +65,7 @@ func (m *Member) Addr() string { return local(m.clientPort) }
 
 // URL is like [Server.URL] for this member alone.
 func (m *Member) URL(namespace string, params ...string) string {
-	return m.server.kind.URL([]string{m.Addr()}, namespace, params...)
+	return m.server.URLAt([]string{m.Addr()}, namespace, params...)
 }
 
 // Running reports whether the member's process is alive.
@@ -116,7 +119,7 @@ func (m *Member) AwaitReady() error {
 			return err
 		}
 		_ = conn.Close()
-		if m.isolated() || len(s.connected()) <= len(s.members)/2 {
+		if m.isolated() || len(s.Store().connected()) <= len(s.Store().members)/2 {
 			return nil
 		}
 		_, err = s.product.probe(ctx, m)
@@ -129,11 +132,24 @@ func (m *Member) AwaitReady() error {
 }
 
 // Kill ends the member as a crash would, and waits until it is gone.
-func (m *Member) Kill() error { return m.end(os.Kill) }
+func (m *Member) Kill() error {
+	if pid := m.PID(); pid != 0 && m.server.kind == Postgres {
+		defer removeSharedMemory(m.dataDir())
+		if err := killChildren(pid); err != nil {
+			return errors.Join(fmt.Errorf("ending %s: %w", m, err), m.end(os.Kill))
+		}
+	}
+	return m.end(os.Kill)
+}
 
 // Stop asks the member to shut down, and waits until it is gone. A Consul
 // client agent leaves the cluster, which deregisters its node.
-func (m *Member) Stop() error { return m.end(syscall.SIGTERM) }
+func (m *Member) Stop() error {
+	if m.server.kind == Postgres {
+		return m.end(os.Interrupt) // After SIGTERM it would wait for its clients to leave.
+	}
+	return m.end(syscall.SIGTERM)
+}
 
 func (m *Member) end(signal os.Signal) error {
 	m.mu.Lock()
@@ -142,7 +158,31 @@ func (m *Member) end(signal os.Signal) error {
 	if err := p.end(signal); err != nil {
 		return fmt.Errorf("ending %s: %w", m, err)
 	}
+	m.frozen.Store(false)
 	return nil
+}
+
+// Freeze suspends the member's processes, whose connections stay open. It needs Linux.
+func (m *Member) Freeze() error { return m.setFrozen(true) }
+
+// Thaw undoes [Member.Freeze] and calls [Member.AwaitReady].
+func (m *Member) Thaw() error {
+	if err := m.setFrozen(false); err != nil {
+		return err
+	}
+	return m.AwaitReady()
+}
+
+func (m *Member) setFrozen(frozen bool) error {
+	pid := m.PID()
+	if pid == 0 {
+		return fmt.Errorf("%s: %w", m, errExited)
+	}
+	m.frozen.Store(frozen)
+	if frozen {
+		return freeze(pid)
+	}
+	return thaw(pid)
 }
 
 // Restart kills the member and starts it again.
@@ -171,6 +211,8 @@ func (m *Member) Heal() error {
 	}
 	return m.AwaitReady()
 }
+
+func (m *Member) connected() bool { return m.Running() && !m.isolated() && !m.frozen.Load() }
 
 func (m *Member) isolated() bool { return m.server.peers != nil && m.server.peers.isIsolated(m) }
 

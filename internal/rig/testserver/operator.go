@@ -16,9 +16,10 @@ var ErrNoEntry = errors.New("no entry has that token")
 type Entry struct {
 	// Key is the full path or key.
 	Key string
-	// Token is ZooKeeper's czxid, etcd's create revision or Consul's CreateIndex.
+	// Token is ZooKeeper's czxid, etcd's create revision, Consul's CreateIndex, or
+	// what the driver has stored as such.
 	Token uint64
-	// Session is the owner: a session or lease id in hex, or Consul's session id.
+	// Session is the owner: a session or lease id in hex, or else as the server spells it.
 	Session string
 	// Data is the raw value.
 	Data []byte

@@ -24,6 +24,7 @@ type peerNetwork struct {
 // A peerRoute leads to one port of a member.
 type peerRoute struct {
 	to     *Member
+	only   *Member // if set, no other member takes the route
 	listen string
 	target string
 	// edit, if set, may change in place the first bytes that a peer sends.
@@ -87,7 +88,7 @@ func (n *peerNetwork) proxy(route peerRoute) (string, error) {
 			if err != nil {
 				return
 			}
-			n.wg.Go(func() { n.carry(&peerConn{peerRoute: route, conn: conn}) })
+			n.wg.Go(func() { n.carry(&peerConn{peerRoute: route, conn: conn, from: route.only}) })
 		}
 	})
 	return listener.Addr().String(), nil

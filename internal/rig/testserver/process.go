@@ -28,7 +28,7 @@ func startProcess(cmd *exec.Cmd, logFile string) (*process, error) {
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.Env = CleanEnv()
+	cmd.Env = append(CleanEnv(), cmd.Env...)
 	dieWithParent(cmd)
 
 	started, exited := make(chan error), make(chan struct{})
@@ -52,10 +52,11 @@ func supervise(cmd *exec.Cmd, started chan<- error, exited chan<- struct{}) {
 }
 
 // CleanEnv returns the environment without the variables that configure etcd,
-// Consul and their commands, so that a developer's own settings reach no test.
+// Consul, PostgreSQL and their commands, so that a developer's own settings
+// reach no test.
 func CleanEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "ETCD") || strings.HasPrefix(variable, "CONSUL_")
+		return strings.HasPrefix(variable, "ETCD") || strings.HasPrefix(variable, "CONSUL_") || strings.HasPrefix(variable, "PG")
 	})
 }
 

@@ -14,7 +14,8 @@ var ErrMissing = errors.New("not available")
 // that locates it. scripts/servers.sh sets them all.
 type Program string
 
-// The programs that tests need. The class paths are lists of jars; the rest are executables.
+// The programs that tests need. The class paths are lists of jars; Faketime is a shared
+// library, and the rest are executables.
 const (
 	Java               Program = "COORD_JAVA"
 	ZooKeeperClasspath Program = "COORD_ZOOKEEPER_CLASSPATH"
@@ -23,6 +24,11 @@ const (
 	Etcd34Binary       Program = "COORD_ETCD34"
 	Etcdctl            Program = "COORD_ETCDCTL"
 	ConsulBinary       Program = "COORD_CONSUL"
+	PostgresBinary     Program = "COORD_POSTGRES" // with initdb and pg_basebackup beside it
+	PgBouncerBinary    Program = "COORD_PGBOUNCER"
+	Faketime           Program = "COORD_FAKETIME"
+	KubeAPIServer      Program = "COORD_KUBE_APISERVER"
+	KubeScheduler      Program = "COORD_KUBE_SCHEDULER"
 )
 
 // requireVariable, when set, turns a missing program from a skip into a failure.

@@ -1,5 +1,6 @@
-// Package testserver runs real ZooKeeper, etcd and Consul processes on
-// loopback, for tests and benchmarks, and acts on them as an operator would.
+// Package testserver runs real ZooKeeper, etcd, Consul, PostgreSQL, PgBouncer and
+// Kubernetes processes on loopback, for tests and benchmarks, and acts on them as
+// an operator would.
 //
 // A test takes a server of its own from [New], or its package's from [Shared].
 // A program without a [testing.TB] uses [Start]. The environment locates the
@@ -10,8 +11,8 @@
 package testserver
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -27,8 +28,14 @@ const patience = 60 * time.Second
 // Options configure a server. The zero value is one fast member without
 // authentication. Every server grants session timeouts from 1 s to 60 s.
 type Options struct {
-	// Cluster starts three members instead of one.
+	// Cluster starts three members instead of one. PostgreSQL's are a primary and two
+	// standbys, one of which must confirm each commit. Kubernetes gets two API
+	// servers on three members of etcd.
 	Cluster bool
+	// Asynchronous lets PostgreSQL's primary commit without its standbys.
+	Asynchronous bool
+	// FakeClock prepares PostgreSQL for [Server.StepClock].
+	FakeClock bool
 	// Fsync makes writes wait for the disk and gives ZooKeeper its optimizing
 	// compiler, as in production.
 	Fsync bool
@@ -38,12 +45,14 @@ type Options struct {
 	// Secure demands TLS with a client certificate and turns authentication
 	// on: ZooKeeper's root is closed to all but the superuser, etcd issues
 	// tokens that last [EtcdTokenTTL], and Consul's ACLs deny by default.
-	// See [Server.Credentials].
+	// PostgreSQL and PgBouncer demand TLS and SCRAM, but no certificate. Kubernetes
+	// is always secure. See [Server.Credentials].
 	Secure bool
 	// Tick is ZooKeeper's tickTime, 200 ms by default. No session is shorter than two ticks.
 	Tick time.Duration
 	// Args are added to each member's command line. On ZooKeeper those with a leading
-	// dash go to the JVM, and the others to zoo.cfg.
+	// dash go to the JVM, and the others to zoo.cfg. PostgreSQL's are lines of
+	// postgresql.conf, such as "synchronous_commit=off", also behind PgBouncer.
 	Args []string
 }
 
@@ -58,6 +67,7 @@ type Server struct {
 	credentials Credentials
 	peers       *peerNetwork // nil unless members can be cut off
 	members     []*Member
+	behind      *Server // nil unless another server keeps the data
 
 	mu     sync.Mutex
 	agents []*Member
@@ -68,20 +78,29 @@ type Server struct {
 
 // Start starts a server and waits until every member serves clients. The caller must close it.
 func Start(kind Kind, options Options) (*Server, error) {
-	product, err := kind.product()
+	s, err := newServer(kind, options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", kind, err)
+	}
+	if err := s.boot(); err != nil {
+		return nil, errors.Join(fmt.Errorf("starting %s: %w\n%s", kind, err, s.Log()), s.Close())
+	}
+	return s, nil
+}
+
+// newServer returns a server whose members are down and have no data.
+func newServer(kind Kind, options Options) (*Server, error) {
+	product, err := kind.product()
+	if err != nil {
+		return nil, err
 	}
 	ports, err := claimPorts()
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{kind: kind, product: product, options: options, ports: ports}
-	if err = s.prepare(); err == nil {
-		err = s.boot()
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("starting %s: %w\n%s", kind, err, s.Log()), s.Close())
+	if err := s.prepare(); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
@@ -91,23 +110,20 @@ func (s *Server) prepare() (err error) {
 	if s.dir, err = s.ports.makeDir(s.kind == Consul && !s.options.Fsync); err != nil {
 		return err
 	}
-	if s.options.Secure {
-		if s.credentials, err = NewCredentials(s.dir); err != nil {
-			return err
-		}
+	if err := s.prepareBehind(); err != nil {
+		return err
 	}
-	size := 1
-	if s.options.Cluster {
-		size = 3
+	if s.credentials, err = s.newCredentials(); err != nil {
+		return err
 	}
-	for range size {
+	for range s.size() {
 		m, err := s.newMember(len(s.members))
 		if err != nil {
 			return err
 		}
 		s.members = append(s.members, m)
 	}
-	if size == 1 || !canIsolate {
+	if s.size() == 1 || s.behind != nil || !canIsolate {
 		return nil
 	}
 	s.peers = newPeerNetwork(s.everyone)
@@ -119,9 +135,36 @@ func (s *Server) prepare() (err error) {
 	return nil
 }
 
+func (s *Server) prepareBehind() (err error) {
+	switch {
+	case s.kind == Kubernetes:
+		s.behind, err = newServer(s.kind.behind(), Options{Cluster: s.options.Cluster, Fsync: s.options.Fsync})
+	case s.kind == PgBouncer && s.options.Cluster:
+		err = fmt.Errorf("a cluster: %w", errors.ErrUnsupported)
+	case s.kind == PgBouncer:
+		s.behind, err = newServer(s.kind.behind(), s.options)
+	}
+	return err
+}
+
+func (s *Server) size() int {
+	switch {
+	case !s.options.Cluster:
+		return 1
+	case s.kind == Kubernetes:
+		return 2
+	}
+	return 3
+}
+
 // boot brings up members that have no data.
 func (s *Server) boot() error {
-	if err := s.StartAll(); err != nil || !s.options.Secure {
+	if s.behind != nil {
+		if err := s.behind.boot(); err != nil {
+			return err
+		}
+	}
+	if err := s.StartAll(); err != nil || !s.options.Secure && !s.kind.hasAccount() {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -135,34 +178,18 @@ func (s *Server) Kind() Kind { return s.kind }
 // Members returns the server's members, without Consul client agents.
 func (s *Server) Members() []*Member { return slices.Clone(s.members) }
 
+// Behind returns PgBouncer's PostgreSQL or Kubernetes' etcd, and otherwise nil. What
+// kills, starts, wipes or closes a whole server does the same to the one behind it.
+func (s *Server) Behind() *Server { return s.behind }
+
+// Store returns the server that keeps the data: the one behind, or else this one.
+func (s *Server) Store() *Server { return cmp.Or(s.behind, s) }
+
 // Addr returns the first member's client address, as host:port.
 func (s *Server) Addr() string { return s.members[0].Addr() }
 
 // Addrs returns every member's client address.
 func (s *Server) Addrs() []string { return addrsOf(s.members) }
-
-// URL returns the URL of a namespace on all members, with parameters such as
-// "session_timeout=2s". It carries no credentials.
-func (s *Server) URL(namespace string, params ...string) string {
-	return s.kind.URL(s.Addrs(), namespace, params...)
-}
-
-// URL is like [Server.URL] for any addresses, such as those of proxies.
-func (k Kind) URL(addrs []string, namespace string, params ...string) string {
-	url := k.Scheme() + "://" + strings.Join(addrs, ",") + rooted(namespace)
-	if len(params) > 0 {
-		url += "?" + strings.Join(params, "&")
-	}
-	return url
-}
-
-// Namespace returns a new namespace, with its leading slash, that no other test uses.
-func Namespace() string { return "/t" + strings.ToLower(rand.Text()[:12]) }
-
-// rooted gives a namespace one leading slash, unless it is empty.
-func rooted(namespace string) string {
-	return strings.TrimSuffix("/"+strings.Trim(namespace, "/"), "/")
-}
 
 // KillAll kills every member. Their data stays.
 func (s *Server) KillAll() error {
@@ -170,11 +197,19 @@ func (s *Server) KillAll() error {
 	for _, m := range s.members {
 		errs = append(errs, m.Kill())
 	}
+	if s.behind != nil {
+		errs = append(errs, s.behind.KillAll())
+	}
 	return errors.Join(errs...)
 }
 
 // StartAll starts the members that are down, and waits until all that are not cut off serve clients.
 func (s *Server) StartAll() error {
+	if s.behind != nil {
+		if err := s.behind.StartAll(); err != nil {
+			return err
+		}
+	}
 	for _, m := range s.members {
 		if err := m.launch(); err != nil {
 			return err
@@ -201,7 +236,7 @@ func (s *Server) Wipe() error {
 	if err := s.KillAll(); err != nil {
 		return err
 	}
-	for _, m := range s.members {
+	for _, m := range s.Store().members {
 		if err := os.RemoveAll(m.dataDir()); err != nil {
 			return err
 		}
@@ -209,7 +244,8 @@ func (s *Server) Wipe() error {
 	return s.boot()
 }
 
-// Leader waits for a member that leads and is not cut off.
+// Leader waits for a member that leads and is not cut off. PostgreSQL's primary
+// leads, and so does any PgBouncer or API server that serves.
 func (s *Server) Leader() (leader *Member, err error) {
 	err = await(func(ctx context.Context) error {
 		errs := []error{errors.New("no member leads")}
@@ -241,6 +277,9 @@ func (s *Server) Log() string {
 	for _, m := range s.everyone() {
 		fmt.Fprintf(&log, "--- log of %s ---\n%s\n", m, m.logTail())
 	}
+	if s.behind != nil {
+		log.WriteString(s.behind.Log())
+	}
 	return log.String()
 }
 
@@ -254,6 +293,9 @@ func (s *Server) Close() error {
 		if s.peers != nil {
 			s.peers.close()
 		}
+		if s.behind != nil {
+			errs = append(errs, s.behind.Close())
+		}
 		s.closeErr = errors.Join(append(errs, os.RemoveAll(s.dir), s.ports.release())...)
 	})
 	return s.closeErr
@@ -266,9 +308,9 @@ func (s *Server) everyone() []*Member {
 	return slices.Concat(s.members, s.agents)
 }
 
-// connected returns the members that run and are not cut off.
+// connected returns the members that run and are neither cut off nor frozen.
 func (s *Server) connected() []*Member {
-	return slices.DeleteFunc(s.Members(), func(m *Member) bool { return !m.Running() || m.isolated() })
+	return slices.DeleteFunc(s.Members(), func(m *Member) bool { return !m.connected() })
 }
 
 func addrsOf(members []*Member) []string {

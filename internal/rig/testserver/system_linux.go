@@ -13,7 +13,11 @@ import (
 const canIsolate = true
 
 func dieWithParent(cmd *exec.Cmd) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = new(syscall.SysProcAttr)
+	}
+	// A change of user would clear this, but Go sets it afterwards.
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 }
 
 // memoryDir returns a directory in memory if one has room; containers often get only 64 MiB.

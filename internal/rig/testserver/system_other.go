@@ -3,6 +3,7 @@
 package testserver
 
 import (
+	"errors"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -11,6 +12,17 @@ import (
 const canIsolate = false
 
 func dieWithParent(*exec.Cmd) {}
+
+func withoutRoot(*exec.Cmd, string) error { return nil }
+
+func freeze(int) error { return errors.ErrUnsupported }
+
+func thaw(int) error { return errors.ErrUnsupported }
+
+// killChildren leaves them to notice that their parent has gone.
+func killChildren(int) error { return nil }
+
+func removeSharedMemory(string) {}
 
 func memoryDir() string { return os.TempDir() }
 
