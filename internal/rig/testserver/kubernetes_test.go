@@ -16,7 +16,7 @@ func TestKubernetesAccountsHaveOnlyTheirRoles(t *testing.T) {
 	check(t, m.request(t.Context(), reader, http.MethodGet, LeasesPath("other"), nil, nil))
 	for _, err := range []error{
 		m.request(t.Context(), session, http.MethodGet, LeasesPath("other"), nil, nil),
-		m.request(t.Context(), session, http.MethodPatch, LeasesPath(Account)+"/lease", lease, nil),
+		m.request(t.Context(), session, http.MethodPut, LeasesPath(Account)+"/lease", lease, nil),
 		m.request(t.Context(), reader, http.MethodPost, LeasesPath("other"), lease, nil),
 	} {
 		if !refusedWith(err, http.StatusForbidden) {
