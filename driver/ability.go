@@ -34,3 +34,13 @@ type Sweeper interface {
 	// cost little. Calls to it do not overlap.
 	Sweep(ctx context.Context) error
 }
+
+// Reaper is implemented by a [Lease] whose server leaves it to clients to end the leases
+// that are not renewed. That is safe only after watching one for its whole timeout, so a
+// caller that does not wait in line would never get past a holder that died long ago.
+type Reaper interface {
+	// AwaitOverdue finds the leases that have an entry in a line and look overdue by any
+	// clock, and blocks until each has been renewed or its entries there have gone. It reports
+	// whether there were any. The core calls it before it tells a caller that a lock is taken.
+	AwaitOverdue(ctx context.Context, path string) (bool, error)
+}

@@ -1,6 +1,13 @@
 package driver
 
-import "errors"
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+)
 
 // A driver wraps one of these errors to say that a call took no effect, and why.
 // Any other error, a context's included, means that the outcome is unknown: the
@@ -27,3 +34,31 @@ var (
 	ErrBadVersion      = errors.New("coord: node has another version")
 	ErrEphemeralParent = errors.New("coord: an ephemeral node cannot have children")
 )
+
+// definite has every error that leaves no doubt about a call's outcome.
+var definite = []error{
+	ErrUnavailable, ErrLeaseGone, ErrDenied, ErrRefused, ErrNoEntry, errors.ErrUnsupported,
+	ErrExists, ErrNoNode, ErrNoParent, ErrNotEmpty, ErrBadVersion, ErrEphemeralParent,
+}
+
+// NotApplied takes the doubt out of the error of a step that changes nothing, such as a
+// read. Unless err is nil or one of the above, it adds [ErrUnavailable].
+func NotApplied(err error) error {
+	if err == nil || slices.ContainsFunc(definite, func(known error) bool { return errors.Is(err, known) }) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// NotSent is [NotApplied] for the error of a connection that carried no request. If
+// either end has turned the other away in TLS, it adds [ErrDenied] instead.
+func NotSent(err error) error {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	// Package tls has no type for an alert from the other end.
+	op, ok := errors.AsType[*net.OpError](err)
+	if untrusted || notTLS || ok && op.Op == "remote error" && strings.Contains(op.Err.Error(), "certificate") {
+		return fmt.Errorf("%w: %w", ErrDenied, err)
+	}
+	return NotApplied(err)
+}

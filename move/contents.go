@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -110,12 +111,10 @@ func (c contents) requireNoneInside() error {
 // requireNoneAbove is requireNoneInside for the namespaces around this one, as far as its
 // account may look at them.
 func (v *visitor) requireNoneAbove(ctx context.Context) error {
-	for namespace := v.side.Driver.Namespace; namespace != ""; {
-		if namespace, _ = names.Split(namespace); namespace == "/" {
-			namespace = ""
-		}
-		above := &visitor{name: v.name, side: v.side}
-		above.side.Driver.Namespace = namespace
+	for side := v.side; !side.AtRoot(); {
+		namespace, _ := names.Split(side.Driver.Namespace)
+		side.Driver.Namespace = strings.TrimSuffix(namespace, "/")
+		above := &visitor{name: v.name, side: side}
 		post, err := above.open(ctx)
 		switch above.close(); {
 		case signpost.OutOfSight(err):

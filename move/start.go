@@ -46,7 +46,7 @@ type starting struct {
 
 func (s *starting) check(ctx context.Context) error {
 	for _, v := range []*visitor{s.from, s.to} {
-		if v.side.Driver.Namespace == "" && !s.opts.AllowRoot {
+		if v.side.AtRoot() && !s.opts.AllowRoot {
 			return &RootError{v.name}
 		}
 		if _, err := v.open(ctx); err != nil {

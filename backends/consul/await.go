@@ -11,7 +11,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/longlines"
 )
 
@@ -42,7 +41,7 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 	for {
 		snap, err := l.lookUp(ctx, dir, entries)
 		if err != nil {
-			return nil, driverr.NotApplied(err)
+			return nil, driver.NotApplied(err)
 		}
 		if left := missingFrom(snap, dir, entries); len(left) > 0 {
 			return left, nil

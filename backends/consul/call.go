@@ -53,7 +53,7 @@ func (a *agent) send(ctx context.Context, lane lane, request func(context.Contex
 		case a.calls <- struct{}{}:
 			defer func() { <-a.calls }()
 		case <-ctx.Done():
-			return false, driverr.NotApplied(ctx.Err())
+			return false, driver.NotApplied(ctx.Err())
 		}
 	}
 	for rounds := 0; lane != vitalLane && a.starved.Load() > 0; rounds++ {
@@ -79,8 +79,8 @@ func (a *agent) send(ctx context.Context, lane lane, request func(context.Contex
 		err = translate(status)
 	case errors.Is(err, http.ErrSchemeMismatch):
 		err = fmt.Errorf("%w: %w", driver.ErrDenied, err)
-	case !connected.Load() || driverr.TLSRejection(err):
-		err = driverr.Transport(err)
+	case !connected.Load() || errors.Is(driver.NotSent(err), driver.ErrDenied):
+		err = driver.NotSent(err)
 	}
 	return connected.Load(), err
 }
@@ -134,7 +134,7 @@ func (c *conn) get(ctx context.Context, key string) (pair *api.KVPair, err error
 		pair, meta, err = client.KV().Get(key, consistent(ctx))
 		return fromConsul(meta, err)
 	})
-	return pair, driverr.NotApplied(err)
+	return pair, driver.NotApplied(err)
 }
 
 // list returns the pairs whose keys have a prefix.

@@ -6,7 +6,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // Evict looks for the native lock whatever this session's options, since the entry's may differ.
@@ -35,7 +34,7 @@ func (l *lease) Evict(ctx context.Context, path string, e driver.Entry) error {
 			return err
 		}
 	}
-	return driverr.NotApplied(ctx.Err())
+	return driver.NotApplied(ctx.Err())
 }
 
 // txnOnEntry runs a transaction whose first step finds the entry.

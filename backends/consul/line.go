@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/kvtree"
 )
 
@@ -91,7 +90,7 @@ func (l *lease) findJoined(ctx context.Context, path, id string, whole bool) (li
 	}
 	pairs, err := l.newEpoch(ctx, ops...)
 	if err != nil {
-		return nil, -1, driverr.NotApplied(err)
+		return nil, -1, driver.NotApplied(err)
 	}
 	line = lineOf(dir, pairs)
 	return line, slices.IndexFunc(line, func(e driver.Entry) bool { return e.ID == id }), nil

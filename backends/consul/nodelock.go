@@ -8,7 +8,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // LockNode leaves the parent's counter alone, on which all consumers would contend. The
@@ -16,7 +15,7 @@ import (
 func (l *lease) LockNode(ctx context.Context, req driver.NodeLockRequest) (uint64, driver.Node, error) {
 	if req.Try > 0 {
 		if _, err := l.newEpoch(ctx); err != nil {
-			return 0, driver.Node{}, driverr.NotApplied(err)
+			return 0, driver.Node{}, driver.NotApplied(err)
 		}
 	}
 	key, lock := l.key(req.Path), l.key(req.LockPath)

@@ -40,7 +40,7 @@ func (l *lease) keepOriginal(ctx context.Context, entry *api.KVPair) error {
 	if driverr.Answered(err) || driverr.Is(err, driver.ErrLeaseGone) { // That is the entry's lease, and not ours.
 		return nil
 	}
-	return driverr.NotApplied(err)
+	return driver.NotApplied(err)
 }
 
 // dropOriginal follows an entry's removal. If it fails, the key goes with its session.

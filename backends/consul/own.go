@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/longlines"
 )
 
@@ -92,7 +91,7 @@ func (c *conn) readOwn(p *poller, snap *snapshot) (_ *snapshot, err error) {
 		prefixes[stamp] = dir + stampedName(int64(stamp), session)
 	}
 	if snap.keys, err = c.keysUnder(c.ctx, prefixes); err != nil {
-		return nil, driverr.NotApplied(err)
+		return nil, driver.NotApplied(err)
 	}
 	slices.Sort(snap.keys)
 	return snap, nil

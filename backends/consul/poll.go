@@ -11,7 +11,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // pollsPerStep is how many blocking queries a session runs before it widens the
@@ -286,7 +285,7 @@ func (c *conn) ask(ctx context.Context, lane lane, t topic, last *snapshot) (*sn
 		return err
 	})
 	if err != nil {
-		return nil, driverr.NotApplied(err)
+		return nil, driver.NotApplied(err)
 	}
 	slices.Sort(snap.keys)
 	slices.SortFunc(pairs, func(a, b *api.KVPair) int { return strings.Compare(a.Key, b.Key) })

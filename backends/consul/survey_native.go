@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -110,7 +109,7 @@ func (c *conn) try(ctx context.Context, ops api.KVTxnOps) (pairs api.KVPairs, fa
 		return err
 	})
 	if err != nil {
-		return nil, nil, driverr.NotApplied(err)
+		return nil, nil, driver.NotApplied(err)
 	}
 	if ok {
 		return slices.DeleteFunc(resp.Results, func(p *api.KVPair) bool { return p == nil }), nil, nil
@@ -125,7 +124,7 @@ func (c *conn) try(ctx context.Context, ops api.KVTxnOps) (pairs api.KVPairs, fa
 		failed = append(failed, ops[e.OpIndex].Key)
 	}
 	if len(failed) == 0 {
-		return nil, nil, driverr.NotApplied(errors.New("a transaction of reads has failed at no step"))
+		return nil, nil, driver.NotApplied(errors.New("a transaction of reads has failed at no step"))
 	}
 	return nil, failed, nil
 }

@@ -13,7 +13,6 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // A full server grants no lease and takes no put, but it reads and deletes. So a
@@ -75,7 +74,7 @@ func (l *lease) requireGrant(ctx context.Context) error {
 	case g.turn <- struct{}{}:
 		defer func() { <-g.turn }()
 	case <-ctx.Done():
-		return driverr.NotApplied(ctx.Err())
+		return driver.NotApplied(ctx.Err())
 	}
 	g.mu.Lock()
 	granted, closed := g.granted, g.closed
@@ -107,7 +106,7 @@ func (l *lease) requireGrant(ctx context.Context) error {
 		g.closed = true
 		return driver.ErrLeaseGone
 	}
-	return driverr.NotApplied(err)
+	return driver.NotApplied(err)
 }
 
 // refused takes the doubt out of errFull.

@@ -128,7 +128,7 @@ func (l *lease) prepareTry(ctx context.Context, try int) error {
 	if errors.Is(err, errFull) {
 		return refused(err)
 	}
-	return driverr.NotApplied(err)
+	return driver.NotApplied(err)
 }
 
 // newEpoch turns away the joins and node locks that are on their way.

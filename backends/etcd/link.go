@@ -20,7 +20,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // A link is a connection to one host. A client with several would go on
@@ -105,7 +104,7 @@ func (c *conn) logIn(ctx context.Context, v via, demanded bool) (string, error) 
 	case c.login <- struct{}{}:
 		defer func() { <-c.login }()
 	case <-ctx.Done():
-		return "", driverr.NotApplied(ctx.Err())
+		return "", driver.NotApplied(ctx.Err())
 	}
 	c.mu.Lock()
 	token := c.token
@@ -119,7 +118,7 @@ func (c *conn) logIn(ctx context.Context, v via, demanded bool) (string, error) 
 		return "", nil
 	}
 	if err != nil {
-		return "", driverr.NotApplied(err)
+		return "", driver.NotApplied(err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -143,7 +142,7 @@ func send[Req proto.Message, Resp any](ctx context.Context, v via, method func(c
 		return resp, fmt.Errorf("%w: %s", driver.ErrRefused, textOf(err))
 	}
 	if err = v.translate(err); reached.Addr == nil {
-		err = driverr.NotApplied(err)
+		err = driver.NotApplied(err)
 	}
 	return resp, err
 }
@@ -183,5 +182,5 @@ func pace(ctx context.Context, rounds int) error {
 		case <-ctx.Done():
 		}
 	}
-	return driverr.NotApplied(ctx.Err())
+	return driver.NotApplied(ctx.Err())
 }

@@ -90,7 +90,7 @@ func (c *conn) find(ctx context.Context, first int) (*link, error) {
 		k.turn = first + i
 		if err := c.greet(trying, k, len(hosts) > 1); err != nil {
 			k.cancel()
-			return nil, driverr.NotApplied(err)
+			return nil, driver.NotApplied(err)
 		}
 		return k, nil
 	}, func(k *link) { k.cancel() })

@@ -14,7 +14,6 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // A watchStream carries a link's watches. They always start from now: one that
@@ -72,7 +71,7 @@ func (c *conn) startWatch(v via, req *pb.WatchCreateRequest, deliver func([]*mvc
 	}
 	s.add(w, req)
 	v.watches = s
-	if !c.spawn(func() { s.fail(driverr.NotApplied(v.translate(s.run(c, v)))) }) {
+	if !c.spawn(func() { s.fail(driver.NotApplied(v.translate(s.run(c, v)))) }) {
 		s.fail(errDisconnected)
 	}
 	return w

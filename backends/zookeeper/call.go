@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // A call is one request of the client. The client takes no context, so the call
@@ -45,7 +44,7 @@ func (l *lease) launch(ctx context.Context, b bulk, t *tap, op func() error, the
 		_, err = l.awaitLink(ctx)
 	}
 	if err != nil {
-		finish(driverr.NotApplied(err))
+		finish(driver.NotApplied(err))
 		return
 	}
 	l.mu.Lock()
@@ -104,7 +103,7 @@ func (l *lease) sync(ctx context.Context) error {
 func (l *lease) fresh(ctx context.Context, read func() error) error {
 	k, err := l.awaitConfirmedLink(ctx)
 	if err != nil {
-		return driverr.NotApplied(err)
+		return driver.NotApplied(err)
 	}
 	barrier, written := newBarrier(opSync, "/")
 	synced := l.start(ctx, small, barrier, func() error {
@@ -112,7 +111,7 @@ func (l *lease) fresh(ctx context.Context, read func() error) error {
 		return err
 	})
 	if err := await(ctx, written); err != nil {
-		return driverr.NotApplied(err)
+		return driver.NotApplied(err)
 	}
 	err = l.do(ctx, largeReply, nil, read)
 	if syncErr := synced.wait(ctx); syncErr != nil {
@@ -120,5 +119,5 @@ func (l *lease) fresh(ctx context.Context, read func() error) error {
 	} else if !k.alive() { // The answer may be the next link's.
 		err = errDisconnected
 	}
-	return driverr.NotApplied(err)
+	return driver.NotApplied(err)
 }

@@ -64,7 +64,7 @@ func (l *lease) createContainers(ctx context.Context, path string) error {
 				return err
 			})
 		}
-		return driverr.NotApplied(swap(err, driver.ErrExists, nil))
+		return driver.NotApplied(swap(err, driver.ErrExists, nil))
 	}
 	parent, _ := names.Split(path)
 	if err := create(); !errors.Is(err, driver.ErrNoNode) || parent == "/" {
@@ -123,7 +123,7 @@ func (l *lease) setAndKeep(ctx context.Context, path string, mayBeFirst bool, se
 	var before *zk.Stat
 	look := l.start(ctx, small, barrier, l.stat(path, &before))
 	if err := await(ctx, written); err != nil {
-		return nil, driverr.NotApplied(err)
+		return nil, driver.NotApplied(err)
 	}
 	madeWithData := func(czxid int64) bool {
 		return look.wait(ctx) == nil && before.Czxid == czxid && before.Version == 0 && before.DataLength > 0

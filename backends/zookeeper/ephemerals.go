@@ -161,7 +161,7 @@ func (l *lease) reserve(ctx context.Context, size int) error {
 		return nil
 	}
 	if err != nil {
-		return driverr.NotApplied(err)
+		return driver.NotApplied(err)
 	}
 	if l.budget.reserve(size, l.maxEphemeral) {
 		return nil

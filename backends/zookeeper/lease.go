@@ -9,7 +9,6 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/longlines"
 )
 
@@ -50,7 +49,7 @@ type lease struct {
 func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
 	first, err := c.startSession(ctx)
 	if err != nil {
-		return nil, driverr.Transport(err)
+		return nil, driver.NotSent(err)
 	}
 	l := &lease{
 		conn: c, notify: notify, traffic: newTraffic(), budget: newBudget(), hello: first.hello, first: first,
@@ -127,7 +126,7 @@ func (l *lease) Close(ctx context.Context) error {
 
 	socket, err := l.dialServing(ctx)
 	if err != nil {
-		return driverr.Transport(err)
+		return driver.NotSent(err)
 	}
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()

@@ -12,7 +12,6 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/hedge"
 )
 
@@ -162,7 +161,7 @@ func (l *lease) linkDown(k *link, err error) {
 	l.mu.Lock()
 	wasUp := k != nil && l.link == k
 	if wasUp || l.link == nil {
-		l.link, l.trouble = nil, driverr.Transport(err)
+		l.link, l.trouble = nil, driver.NotSent(err)
 		l.announce()
 	}
 	l.mu.Unlock()
@@ -192,7 +191,7 @@ func (l *lease) awaitLink(ctx context.Context) (*link, error) {
 		case trouble != nil && ctx.Err() != nil:
 			return nil, trouble
 		case ctx.Err() != nil:
-			return nil, driverr.NotApplied(ctx.Err())
+			return nil, driver.NotApplied(ctx.Err())
 		}
 		select {
 		case <-changed:

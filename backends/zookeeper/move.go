@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -40,7 +39,7 @@ func (l *lease) WriteSignpost(ctx context.Context, next driver.Signpost) error {
 	err := l.inContainer(ctx, parent, func() error {
 		acl, err := l.aclFor(ctx, path)
 		if err != nil {
-			return driverr.NotApplied(err)
+			return driver.NotApplied(err)
 		}
 		return l.do(ctx, small, nil, func() error {
 			_, err := l.client.Create(path, next.Data, 0, slices.Concat(acl, zk.WorldACL(zk.PermRead)))
@@ -168,7 +167,7 @@ func (l *lease) RaiseSequence(ctx context.Context, signpost uint64, path string,
 	}
 	var stat *zk.Stat
 	if err := l.fresh(ctx, l.stat(l.full(path), &stat)); err != nil {
-		return 0, driverr.NotApplied(err)
+		return 0, driver.NotApplied(err)
 	}
 	filler, from := names.Dir(l.full(path))+fillerName, sequenceIn(stat)
 	n := min(to-from, int64(fillerBytes/(2*len(filler)+128*cmp.Or(len(l.acl), 1))))

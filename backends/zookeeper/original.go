@@ -77,5 +77,5 @@ func (l *lease) keepOriginal(ctx context.Context, path string, e driver.Entry) e
 	if driverr.Answered(err) {
 		return nil
 	}
-	return driverr.NotApplied(err)
+	return driver.NotApplied(err)
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // maxRemembered bounds the deleted entries that a link keeps in mind.
@@ -213,7 +212,7 @@ func (l *lease) signal(ctx context.Context, t topic, arm func(fire func()) error
 	fire := func() { k.watches.drop(ls) }
 	if err := arm(fire); err != nil {
 		fire()
-		return nil, driverr.NotApplied(err)
+		return nil, driver.NotApplied(err)
 	}
 	if !k.alive() {
 		fire()

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -20,12 +21,14 @@ type URL struct {
 	User, Password string
 	Hosts          []string
 	Namespace      string            // empty, or a clean path
+	Scope          string            // the start of Namespace that names a database or the like, if any does
 	Params         map[string]string // by lower-case name
 }
 
 var (
 	schemeSyntax = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*$`)
 	nameSyntax   = regexp.MustCompile(`^[a-z][a-z0-9_.-]{0,31}$`)
+	digits       = regexp.MustCompile(`^[0-9]+$`)
 	hostSyntax   = regexp.MustCompile(`^(\[[^\]]+\]|[\pL\pN_.-]+)(?::(.*))?$`)
 )
 
@@ -68,8 +71,11 @@ func parse(raw string) (URL, error) {
 		}
 		authority = authority[at+1:]
 	}
-	if u.Hosts, err = parseHosts(authority); err != nil {
-		return URL{}, err
+	form := formOf(u.Scheme)
+	if !form.OptionalHosts || strings.TrimSpace(authority) != "" {
+		if u.Hosts, err = parseHosts(authority); err != nil {
+			return URL{}, err
+		}
 	}
 	if namespace, err = url.PathUnescape(namespace); err != nil {
 		return URL{}, fmt.Errorf("namespace: %w", err)
@@ -80,7 +86,28 @@ func parse(raw string) (URL, error) {
 	if u.Params, err = parseParams(query); err != nil {
 		return URL{}, err
 	}
+	if seconds := u.Params["connect_timeout"]; form.Seconds && digits.MatchString(seconds) {
+		u.Params["connect_timeout"] += "s"
+		if strings.Trim(seconds, "0") == "" { // It stands for no limit, which a session does not have.
+			delete(u.Params, "connect_timeout")
+		}
+	}
+	if form.Scope != "" {
+		if u.Namespace == "" {
+			return URL{}, fmt.Errorf("URL names no %s; the form is %s://host/%s[/namespace]", form.Scope, u.Scheme, strings.ToUpper(strings.ReplaceAll(form.Scope, " ", "-")))
+		}
+		scope, _, _ := strings.Cut(u.Namespace[1:], "/")
+		u.Scope = "/" + scope
+	}
 	return u, nil
+}
+
+func formOf(scheme string) driver.URLForm {
+	d, _ := driver.Lookup(scheme)
+	if former, ok := d.(driver.URLFormer); ok {
+		return former.URLForm()
+	}
+	return driver.URLForm{}
 }
 
 // CleanNamespace checks a namespace, with or without its leading slash. The

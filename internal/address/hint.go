@@ -13,12 +13,18 @@ import (
 )
 
 // backends has the name of the server behind each scheme.
-var backends = map[string]string{"zk": "ZooKeeper", "zookeeper": "ZooKeeper", "etcd": "etcd", "consul": "Consul"}
+var backends = map[string]string{
+	"zk": "ZooKeeper", "zookeeper": "ZooKeeper", "etcd": "etcd", "consul": "Consul",
+	"postgres": "PostgreSQL", "postgresql": "PostgreSQL", "kubernetes": "Kubernetes",
+}
 
 // usualScheme returns the scheme whose servers usually have a host's port, if any does.
 func usualScheme(host string) string {
 	_, port, _ := net.SplitHostPort(host)
-	return map[string]string{"2181": "zk", "2281": "zk", "2379": "etcd", "8500": "consul", "8501": "consul"}[port]
+	return map[string]string{
+		"2181": "zk", "2281": "zk", "2379": "etcd", "8500": "consul", "8501": "consul",
+		"5432": "postgres", "6432": "postgres", "6443": "kubernetes",
+	}[port]
 }
 
 // Signs in the text of a failure to connect. Only the text is left of most causes:
@@ -27,7 +33,7 @@ var (
 	signsOfNoTLS = []string{"does not look like a TLS handshake", "HTTP response to HTTPS client"}
 	signsOfTLS   = []string{"HTTP request to an HTTPS server", "HTTP request was sent to HTTPS port"}
 	// The server is of the right kind.
-	signsOfBackend = []string{"leader", "quorum", "etcdserver:", "rate limit", "too many"}
+	signsOfBackend = []string{"leader", "quorum", "etcdserver:", "rate limit", "too many", "SQLSTATE", "read-only"}
 	// Something took the connection, and then hung up or spoke another protocol.
 	signsOfStranger = []string{"EOF", "connection reset", "broken pipe", "preface", "malformed HTTP", "status 404", "status code", "unknown service"}
 	signsOfNobody   = []string{"connection refused", "actively refused", "lookup ", "no route", "unreachable"}

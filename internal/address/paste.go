@@ -28,7 +28,7 @@ const (
 var (
 	assignment  = regexp.MustCompile(`^(?:export +)?[\w.-]+ *= *(["']?\w+://)`)
 	validScheme = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)
-	bentScheme  = regexp.MustCompile(`(?i)^(?:(zk|zookeeper|etcd|consul|https?)(?::/|//|;//|:\\\\| +://)|:?//)`)
+	bentScheme  = regexp.MustCompile(`(?i)^(?:(zk|zookeeper|etcd|consul|postgres(?:ql)?|kubernetes|https?)(?::/|//|;//|:\\\\| +://)|:?//)`)
 	// bareWord is more like a secret in the wrong variable than a host.
 	bareWord = regexp.MustCompile(`^[^.,:/]*$|^[^.,:?]*[=+]`)
 	// webPage is the part of a path in Consul's UI or HTTP API that is no namespace.
@@ -43,7 +43,7 @@ var (
 	// wholeParam matches a parameter whose value cannot go on with a slash or a comma.
 	wholeParam = regexp.MustCompile(`(?i)^\s*(?:(?:session_timeout|connect_timeout|tls|tls_server_name|native_locks|agent_session)=[\w.-]+|` +
 		`acl=(?:private|readable|open)|token=[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})`)
-	publicParam = regexp.MustCompile(`(?i)^(?:\w+_timeout|\w+_file|tls|tls_server_name|acl|native_locks|agent_session)=[\w./-]*$`)
+	publicParam = regexp.MustCompile(`(?i)^(?:\w+_timeout|\w+_file|tls|tls_server_name|sslmode|acl|native_locks|agent_session)=[\w./-]*$`)
 )
 
 var openers = map[rune]rune{'”': '“', '’': '‘', '>': '<', ')': '(', ']': '['}
@@ -83,6 +83,11 @@ func reread(raw string) (r reading) {
 	text = r.cutCredentials(r.cutSchemes(r.cutScheme(strings.TrimSpace(text))))
 	if strings.Contains(text+fragment, "@") || r.scheme == "" && !r.web && !r.credentials && text != "localhost" && bareWord.MatchString(text) {
 		return reading{}
+	}
+	if formOf(r.scheme).OptionalHosts && endsPart(strings.TrimSpace(text), "/?") {
+		r.hosts = []string{""}
+		r.takeTail(strings.TrimSpace(text))
+		return r
 	}
 	for more := true; more; {
 		text, more = r.cutAddress(text)

@@ -72,6 +72,9 @@ func (s *Session) Acquire(ctx context.Context, c Claim) (*Hold, error) {
 	}
 	start := time.Now()
 	h, err := s.acquire(ctx, c)
+	if errors.Is(err, ErrLocked) && s.outwaitOverdue(ctx, c.Path) {
+		h, err = s.acquire(ctx, c)
+	}
 	if err != nil && !c.Reserved {
 		s.emit(ctx, Event{Kind: EventGaveUp, Path: c.Path, Lock: c.Kind, Duration: time.Since(start), Err: err})
 	}

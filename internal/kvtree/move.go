@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -86,7 +85,7 @@ func (t *Tree) WriteTree(ctx context.Context, signpost uint64, steps []driver.St
 	if len(toSet) > 0 {
 		records, err := t.store.Read(ctx, toSet...)
 		if err != nil {
-			return driverr.NotApplied(err)
+			return driver.NotApplied(err)
 		}
 		for _, r := range records {
 			txn.put(Put{Old: r, Data: data[r.Key]})
@@ -99,7 +98,7 @@ func (t *Tree) WriteTree(ctx context.Context, signpost uint64, steps []driver.St
 func (t *Tree) RaiseSequence(ctx context.Context, signpost uint64, path string, to int64) (int64, error) {
 	records, err := t.store.Read(ctx, counterKey(path))
 	if err != nil {
-		return 0, driverr.NotApplied(err)
+		return 0, driver.NotApplied(err)
 	}
 	if count := countOf(records[0].Data); count >= to {
 		return count, nil

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -237,7 +236,7 @@ func (t *Tree) update(ctx context.Context, key string, plan func() (Txn, error))
 		if err == nil {
 			err = t.store.Commit(ctx, txn)
 		} else {
-			err = driverr.NotApplied(err)
+			err = driver.NotApplied(err)
 		}
 		if !errors.Is(err, ErrConflict) {
 			return err

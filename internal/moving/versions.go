@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 )
 
 // A copy's version starts again at zero, so an offset is added to it. A write must therefore
@@ -68,7 +67,7 @@ func (v *versions) lower(ctx context.Context, path string, version int64) (own, 
 	if !known {
 		node, err := v.nodes.Get(ctx, path)
 		if err != nil && !errors.Is(err, driver.ErrNoNode) {
-			return 0, 0, driverr.NotApplied(err)
+			return 0, 0, driver.NotApplied(err)
 		}
 		offset = v.show(path, node).Version - node.Version
 	}

@@ -58,7 +58,7 @@ func (v *visit) relay(news error) {
 
 func (v *visit) read(ctx context.Context) (err error) {
 	if v.post, err = signpost.Read(ctx, v.mover); err != nil {
-		return fmt.Errorf("read the namespace's signpost: %w", driverr.NotApplied(err))
+		return fmt.Errorf("read the namespace's signpost: %w", driver.NotApplied(err))
 	}
 	if v.post.Version != 0 {
 		v.conn.strict.Store(true)

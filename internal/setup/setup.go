@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,6 +62,9 @@ func blame(err error, side, sides int) error {
 
 func sideAt(url string, base Settings) (Side, error) {
 	u, err := address.Parse(url)
+	if scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(url)), ":///"); packages[scheme] != "" && !slices.Contains(driver.Schemes(), scheme) {
+		err = unknownScheme(scheme) // Only its driver can say whether the URL needs a host.
+	}
 	if err != nil {
 		return Side{}, err
 	}
@@ -83,8 +87,13 @@ func SideOf(d driver.Driver, base Settings) (Side, error) {
 	return s, err
 }
 
+// packages has the package under backends that registers each scheme.
+var packages = map[string]string{
+	"zk": "zookeeper", "zookeeper": "zookeeper", "etcd": "etcd", "consul": "consul", "mem": "memory",
+	"postgres": "postgres", "postgresql": "postgres", "kubernetes": "kubernetes",
+}
+
 func unknownScheme(scheme string) error {
-	packages := map[string]string{"zk": "zookeeper", "zookeeper": "zookeeper", "etcd": "etcd", "consul": "consul", "mem": "memory"}
 	if name, ok := packages[scheme]; ok {
 		return fmt.Errorf(`scheme %q needs: import _ "github.com/coord/coord/backends/%s"`, scheme, name)
 	}
@@ -101,6 +110,7 @@ func (s *Side) complete() error {
 	_, hasTLS := u.Params["tls"]
 	c.SessionTimeout = params.Duration("session_timeout", cmp.Or(c.SessionTimeout, defaultTimeout))
 	c.ConnectTimeout = params.Duration("connect_timeout", cmp.Or(c.ConnectTimeout, defaultTimeout))
+	inScope := strings.TrimPrefix(u.Namespace, u.Scope)
 	password, tlsConfig := params.Password("password_file", u.Password), params.TLS()
 	switch {
 	case params.Err != nil:
@@ -109,8 +119,8 @@ func (s *Side) complete() error {
 		return errors.New("URL has a password but no user")
 	case d.TLS != nil && (hasTLS || tlsConfig != nil):
 		return errors.New("TLS is set by both the URL and WithTLS")
-	case d.Namespace != "" && u.Namespace != "" && d.Namespace != u.Namespace:
-		return fmt.Errorf("the URL has the namespace %q, but WithNamespace has %q", u.Namespace, d.Namespace)
+	case d.Namespace != "" && inScope != "" && d.Namespace != inScope:
+		return fmt.Errorf("the URL has the namespace %q, but WithNamespace has %q", inScope, d.Namespace)
 	case c.SessionTimeout < minSessionTimeout || c.SessionTimeout > maxSessionTimeout:
 		return fmt.Errorf("session timeout %v is not between %v and %v", c.SessionTimeout, minSessionTimeout, maxSessionTimeout)
 	}
@@ -118,10 +128,13 @@ func (s *Side) complete() error {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	d.Hosts, d.Params = u.Hosts, u.Params
 	d.User, d.Password = u.User, password
-	d.Namespace, d.TLS = cmp.Or(u.Namespace, d.Namespace), cmp.Or(tlsConfig, d.TLS)
+	d.Namespace, d.TLS = u.Scope+cmp.Or(inScope, d.Namespace), cmp.Or(tlsConfig, d.TLS)
 	d.SessionTimeout, d.Logger = c.SessionTimeout, c.Log
 	return core.CheckMargin(c.Margin, c.SessionTimeout)
 }
+
+// AtRoot reports whether the side takes in all that its servers, or its database, store.
+func (s Side) AtRoot() bool { return s.Driver.Namespace == s.url.Scope }
 
 // Place names the side, without its secrets.
 func (s Side) Place() signpost.Place {
