@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/coord/coord/internal/rig/fixture"
@@ -13,7 +14,8 @@ import (
 // and COORD_SOAK_FAULTS set its length, and COORD_SEED repeats one.
 func TestSoak(t *testing.T) {
 	runtime.MemProfileRate = profileRate
-	eachCluster(t, "COORD_SOAK", func(t *testing.T, cluster *testserver.Server) {
+	kinds := slices.Concat(services, []testserver.Kind{testserver.Postgres, testserver.Kubernetes})
+	eachCluster(t, "COORD_SOAK", kinds, func(t *testing.T, cluster *testserver.Server) {
 		plan := history.Plan{
 			Seed:         history.Seed(t),
 			Acquisitions: history.Setting(t, "COORD_SOAK_ACQUISITIONS", 50_000),

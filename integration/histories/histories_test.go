@@ -17,7 +17,8 @@ func TestRandomHistory(t *testing.T) {
 		t.Parallel()
 		runHistory(t, nil)
 	})
-	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) { runHistory(t, testserver.Shared(t, kind)) })
+	kinds := append(testserver.Kinds(), testserver.Postgres)
+	fixture.OnEach(t, kinds, func(t *testing.T, kind testserver.Kind) { runHistory(t, testserver.Shared(t, kind)) })
 }
 
 func runHistory(t *testing.T, server *testserver.Server) {

@@ -1,7 +1,7 @@
 // Package rig is the roof over what only tests and benchmarks use. No package
 // of the product imports anything below it.
 //
-//   - testserver runs real ZooKeeper, etcd and Consul processes.
+//   - testserver runs each backend's real servers.
 //   - meter counts the requests and bytes that reach one.
 //   - fixture gives an integration test a namespace, sessions and bounded waits.
 //   - fleet runs gRPC servers that register themselves, and a client of theirs.

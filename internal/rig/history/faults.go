@@ -42,6 +42,18 @@ var (
 		{name: "member kill", copies: 1, strike: (*saboteur).kill, onMember: true},
 		{name: "member isolation", copies: 1, strike: (*saboteur).isolate, onMember: true},
 	}
+	moreMemberFaults = map[testserver.Kind][]fault{
+		testserver.Postgres: {
+			{name: "member freeze", copies: 1, strike: (*saboteur).freeze, onMember: true},
+			{name: "failover", copies: 1, strike: (*saboteur).failOver, onMember: true},
+			{name: "failover after isolation", copies: 1, strike: (*saboteur).isolateAndFailOver, onMember: true},
+		},
+		testserver.Kubernetes: {
+			{name: "member freeze", copies: 1, strike: (*saboteur).freeze, onMember: true},
+			{name: "API server kill", copies: 1, strike: (*saboteur).killAPIServer, onMember: true},
+			{name: "API server freeze", copies: 1, strike: (*saboteur).freezeAPIServer, onMember: true},
+		},
+	}
 )
 
 // deck returns the faults that the backend allows. They are dealt rather than
@@ -51,7 +63,7 @@ func (r *Rig) deck() (deck []fault) {
 	if r.server != nil {
 		kinds = slices.Concat(kinds, proxyFaults)
 		if len(r.server.Members()) > 1 {
-			kinds = slices.Concat(kinds, memberFaults)
+			kinds = slices.Concat(kinds, memberFaults, moreMemberFaults[r.server.Kind()])
 		}
 	}
 	for _, f := range kinds {
@@ -237,30 +249,6 @@ func (s *saboteur) strand(ctx context.Context) {
 	for _, deliver := range late {
 		deliver()
 	}
-}
-
-func (s *saboteur) kill(ctx context.Context) {
-	if m := s.member(); m != nil && s.must(m.Kill()) {
-		pause(ctx, s.upTo(timeout/2))
-		s.must(m.Start())
-	}
-}
-
-func (s *saboteur) isolate(ctx context.Context) {
-	if m := s.member(); m != nil && s.must(m.Isolate()) {
-		pause(ctx, timeout/2+s.upTo(2*timeout))
-		s.must(m.Heal())
-	}
-}
-
-// member picks the leader half of the time.
-func (s *saboteur) member() *testserver.Member {
-	leader, err := s.server.Leader()
-	if !s.must(err) || s.oneIn(2) {
-		return leader
-	}
-	followers := slices.DeleteFunc(s.server.Members(), func(m *testserver.Member) bool { return m == leader })
-	return followers[s.dice.IntN(len(followers))]
 }
 
 func (s *saboteur) must(err error) bool {

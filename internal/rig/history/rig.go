@@ -50,6 +50,7 @@ type Rig struct {
 	server    *testserver.Server // nil for memory
 	namespace string
 	paths     int
+	hasNodes  bool // for fenced writes
 	clients   []*client
 }
 
@@ -68,6 +69,7 @@ func nodePath(path int) string { return fmt.Sprint("/guarded", path) }
 // memory. The caller must close the rig.
 func Open(ctx context.Context, server *testserver.Server, paths int) (*Rig, error) {
 	r := &Rig{server: server, namespace: testserver.Namespace(), paths: paths}
+	r.hasNodes = server == nil || server.Kind() != testserver.Kubernetes
 	if err := r.open(ctx); err != nil {
 		r.Close()
 		return nil, err
@@ -89,6 +91,9 @@ func (r *Rig) open(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+	}
+	if !r.hasNodes {
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -116,7 +121,7 @@ func (r *Rig) proxy(c *client) (url string, err error) {
 		}
 		c.proxies, addrs = append(c.proxies, p), append(addrs, p.Addr())
 	}
-	return r.server.Kind().URL(addrs, r.namespace), nil
+	return r.server.URLAt(addrs, r.namespace), nil
 }
 
 // Close ends the sessions and their proxies. It is safe to repeat.

@@ -166,7 +166,7 @@ func (k *contender) contend(ctx context.Context) {
 		}
 		keep, writes := k.upTo(k.plan.Hold), k.oneIn(16)
 		k.take(ctx, lock, func(hold coord.Hold, g *grant) {
-			if writes {
+			if writes && k.hasNodes {
 				k.write(ctx, hold, g)
 			}
 			if keep > 0 {

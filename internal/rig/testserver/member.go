@@ -206,9 +206,7 @@ func (m *Member) Isolate() error {
 
 // Heal undoes [Member.Isolate] and calls [Member.AwaitReady].
 func (m *Member) Heal() error {
-	if m.server.peers != nil {
-		m.server.peers.setIsolated(m, false)
-	}
+	m.server.peers.heal(m)
 	return m.AwaitReady()
 }
 

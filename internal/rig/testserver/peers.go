@@ -60,6 +60,13 @@ func (n *peerNetwork) setIsolated(m *Member, isolated bool) {
 	}
 }
 
+// heal does nothing if there is no network.
+func (n *peerNetwork) heal(m *Member) {
+	if n != nil {
+		n.setIsolated(m, false)
+	}
+}
+
 func (n *peerNetwork) isIsolated(m *Member) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()

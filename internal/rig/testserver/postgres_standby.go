@@ -118,12 +118,14 @@ func (s *Server) replacePrimary(choose func(received map[*Member]int64) *Member)
 	if err := p.promote(heir); err != nil {
 		return nil, err
 	}
+	s.peers.heal(heir)
+	defer s.peers.heal(deposed) // only once no standby would take what it sent last
 	var errs []error
 	for _, m := range s.members {
 		if position, known := received[m]; !known || position > received[heir] {
 			errs = append(errs, m.Kill(), os.RemoveAll(m.dataDir()))
 		} else if m != heir {
-			errs = append(errs, p.follow(m))
+			errs = append(errs, m.Restart())
 		}
 	}
 	return deposed, errors.Join(errs...)
@@ -134,7 +136,7 @@ func (m *Member) received(ctx context.Context) (position int64, err error) {
 	const query = `SELECT EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'),
 		(greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn()) - '0/0')::bigint`
 	var streams bool
-	if err = m.scan(ctx, superuser, query, &streams, &position); err == nil && streams && !m.isolated() {
+	if err = m.scan(ctx, superuser, query, &streams, &position); err == nil && streams && !m.isolated() && !m.server.primary().isolated() {
 		err = fmt.Errorf("%s still streams", m)
 	}
 	return position, err
@@ -148,19 +150,5 @@ func (p *postgres) promote(m *Member) error {
 		return errors.Join(fmt.Errorf("%s was not promoted", m), err)
 	}
 	p.promoted.Store(m)
-	if peers := m.server.peers; peers != nil {
-		peers.setIsolated(m, false)
-	}
 	return nil
-}
-
-// follow points a running standby at the new primary.
-func (p *postgres) follow(m *Member) error {
-	if err := p.configure(m); err != nil {
-		return err
-	}
-	if err := await(func(ctx context.Context) error { return m.scan(ctx, superuser, "SELECT pg_reload_conf()", nil) }); err != nil {
-		return err
-	}
-	return m.AwaitReady()
 }
