@@ -1,0 +1,131 @@
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/coord/coord/driver"
+)
+
+// A conn owns a session's links and goroutines.
+type conn struct {
+	namespace string
+	timeout   time.Duration
+	log       *slog.Logger
+
+	dialer         *dialer
+	work, renewals *pool
+	// deaf says that notifications do not get through.
+	deaf atomic.Bool
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	closing sync.RWMutex
+	workers sync.WaitGroup
+}
+
+func newConn(config *pgx.ConnConfig, cfg driver.Config) *conn {
+	c := &conn{namespace: cfg.Namespace, timeout: cfg.SessionTimeout, log: cfg.Logger, dialer: &dialer{hosts: splitHosts(config)}}
+	c.work, c.renewals = newPool(c), newPool(c)
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, error) {
+	found, err := c.installed(ctx)
+	if readOnly, ok := errors.AsType[readOnlyError](err); ok {
+		return nil, fmt.Errorf("%w: %w", driver.ErrRefused, readOnly)
+	}
+	if err != nil {
+		return nil, driver.NotApplied(err)
+	}
+	l := &lease{conn: c, id: rand.Text(), inLine: map[string]struct{}{}}
+	if err := c.exec(ctx, "CALL coord.open_lease($1, $2, $3)", l.id, []byte(c.namespace), c.timeout); err != nil {
+		return nil, err
+	}
+	var alive context.Context
+	alive, l.stop = context.WithCancel(c.ctx)
+	l.watcher = newWatcher(c, found.Salt)
+	c.spawn(func() { l.watcher.run(alive) })
+	c.spawn(func() { c.patrol(alive) })
+	return l, nil
+}
+
+func (c *conn) Close() error {
+	c.closing.Lock()
+	c.cancel()
+	c.closing.Unlock()
+	c.workers.Wait()
+	c.closeIdle()
+	return nil
+}
+
+func (c *conn) closeIdle() {
+	c.work.closeIdle(0)
+	c.renewals.closeIdle(0)
+}
+
+// spawn starts a goroutine that Close waits for, unless Close has begun.
+func (c *conn) spawn(work func()) bool {
+	c.closing.RLock()
+	defer c.closing.RUnlock()
+	if c.ctx.Err() != nil {
+		return false
+	}
+	c.workers.Go(work)
+	return true
+}
+
+// patience is how long a request waits for a silent server, unless its caller says.
+func (c *conn) patience() time.Duration { return max(c.timeout/2, 2*time.Second) }
+
+func (c *conn) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, bounded := ctx.Deadline(); bounded {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, c.patience())
+}
+
+// exec runs a statement that has no result.
+func (c *conn) exec(ctx context.Context, sql string, args ...any) error {
+	_, err := query[struct{}](ctx, c.work, sql, args...)
+	return err
+}
+
+// read is query for a statement that changes nothing.
+func read[Row any](ctx context.Context, c *conn, sql string, args ...any) ([]Row, error) {
+	rows, err := query[Row](ctx, c.work, sql, args...)
+	return rows, driver.NotApplied(err)
+}
+
+// key returns a path as it is stored. The root's is the namespace, which may be empty.
+func (c *conn) key(path string) []byte {
+	if path == "/" {
+		return []byte(c.namespace)
+	}
+	return []byte(c.namespace + path)
+}
+
+// path is the reverse of key.
+func (c *conn) path(key []byte) string {
+	if len(key) == len(c.namespace) {
+		return "/"
+	}
+	return string(key[len(c.namespace):])
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,86 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coord/coord/driver"
+)
+
+// If one of these went missing, the suite would only skip its cases.
+var _ interface {
+	driver.Nodes
+	driver.EntryData
+	driver.Adder
+	driver.Sweeper
+	driver.Reaper
+	driver.Transactor
+	driver.Feeder
+	driver.Surveyor
+	driver.Evictor
+	driver.ChildFeeder
+	driver.NodeLocker
+	driver.Mover
+	driver.Copier
+} = (*lease)(nil)
+
+// A lease is a row of coord.leases. It belongs to no connection, and so outlasts them.
+type lease struct {
+	*conn
+	id      string
+	watcher *watcher
+	stop    context.CancelFunc // ends its goroutines
+
+	beat atomic.Int64
+	// epoch rises with each write whose outcome is unknown. Each write carries it, and the
+	// server turns away one from before the latest epoch that it has seen.
+	epoch atomic.Int64
+
+	mu      sync.Mutex
+	inLine  map[string]struct{} // the IDs of the entries that it may have
+	hasLeft bool                // any entry has
+}
+
+func (l *lease) Timeout() time.Duration { return l.timeout }
+
+func (l *lease) Renew(ctx context.Context) (time.Time, error) {
+	sent := time.Now()
+	result, err := only(query[outcome](ctx, l.renewals, "CALL coord.renew_lease($1, $2)", l.id, l.beat.Add(1)))
+	if err != nil {
+		l.watcher.hangUp() // Its link would take longer to notice a server that has vanished.
+		return sent, err
+	}
+	return sent, result.err()
+}
+
+func (l *lease) Close(ctx context.Context) error {
+	l.stop()
+	err := l.exec(ctx, "CALL coord.close_lease($1)", l.id)
+	if errors.Is(err, driver.ErrLeaseGone) { // with the whole schema
+		return nil
+	}
+	return err
+}
+
+// write calls a procedure whose first two arguments are the lease and its epoch.
+func write[Result interface{ err() error }](ctx context.Context, l *lease, call string, args ...any) (Result, error) {
+	for {
+		result, err := only(query[Result](ctx, l.work, call, append([]any{l.id, l.epoch.Load()}, args...)...))
+		if inDoubt(err) {
+			l.epoch.Add(1)
+		}
+		if err == nil {
+			err = result.err()
+		}
+		if !errors.Is(err, errOldEpoch) {
+			return result, err
+		}
+	}
+}
+
+func inDoubt(err error) bool {
+	return err != nil && !errors.Is(err, driver.ErrUnavailable) && errors.Is(driver.NotApplied(err), driver.ErrUnavailable)
+}

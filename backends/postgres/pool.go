@@ -1,0 +1,154 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/coord/coord/driver"
+)
+
+const (
+	// poolSize is small because connections are dear, and writes take turns anyway.
+	poolSize = 3
+	maxIdle  = 10 * time.Second
+	// grace is how long a call goes on after its caller has given up. To break it off costs its link.
+	grace = time.Second
+)
+
+var errUnconfirmed = errors.New("the server has committed, but no standby has confirmed that")
+
+// A pool lends links. Unlike pgxpool, it can tell a caller who gives up whether anything was sent.
+type pool struct {
+	conn  *conn
+	turns chan struct{}
+
+	mu   sync.Mutex
+	idle []*link // the last is the latest used
+}
+
+func newPool(c *conn) *pool { return &pool{conn: c, turns: make(chan struct{}, poolSize)} }
+
+// query runs one statement, once. Its error follows the rules of package driver, for a write.
+// The fields of Row are the columns, in order. The arguments are in use even after it returns.
+func query[Row any](ctx context.Context, p *pool, sql string, args ...any) ([]Row, error) {
+	var rows []Row
+	err := p.use(ctx, func(ctx context.Context, k *link) (err error) {
+		result, _ := k.Query(ctx, sql, args...) // The result carries the error.
+		rows, err = pgx.CollectRows(result, pgx.RowToStructByPos[Row])
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return rows, nil
+}
+
+// only takes the result of a statement that always has one row.
+func only[Row any](rows []Row, err error) (row Row, _ error) {
+	if err == nil && len(rows) != 1 {
+		err = fmt.Errorf("the server has sent %d rows, not one", len(rows))
+	}
+	if err != nil {
+		return row, err
+	}
+	return rows[0], nil
+}
+
+// use lends a link to a call. The call may outlast a use that has failed.
+func (p *pool) use(ctx context.Context, call func(context.Context, *link) error) error {
+	ctx, cancel := p.conn.bound(ctx)
+	defer cancel()
+	select {
+	case p.turns <- struct{}{}:
+	case <-ctx.Done():
+		return driver.NotApplied(ctx.Err())
+	}
+	lasting, breakOff := context.WithCancel(p.conn.ctx)
+	var decided atomic.Bool // by whoever is first: the call that begins, or the caller who gives up
+	done := make(chan error, 1)
+	begun := p.conn.spawn(func() {
+		defer func() { <-p.turns }()
+		defer breakOff()
+		k, err := p.take(lasting)
+		switch {
+		case err != nil:
+			done <- err
+		case ctx.Err() != nil || decided.Swap(true):
+			p.put(k)
+		default:
+			done <- p.run(lasting, k, call)
+		}
+	})
+	if !begun {
+		breakOff()
+		<-p.turns
+		return driver.NotApplied(p.conn.ctx.Err())
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	time.AfterFunc(grace, breakOff)
+	if decided.Swap(true) {
+		return ctx.Err()
+	}
+	return driver.NotApplied(ctx.Err())
+}
+
+// run makes a call, and gives its link back or closes it.
+func (p *pool) run(ctx context.Context, k *link, call func(context.Context, *link) error) error {
+	err := call(ctx, k)
+	if k.unconfirmed {
+		err = errUnconfirmed
+	}
+	if k.IsClosed() || k.unconfirmed || sqlState(err) == readOnlyTransaction {
+		k.close()
+		p.conn.dialer.avoid(k)
+		p.conn.closeIdle() // They lead to the same place.
+	} else {
+		p.put(k)
+	}
+	return translate(err)
+}
+
+func (p *pool) take(ctx context.Context) (*link, error) {
+	p.mu.Lock()
+	if last := len(p.idle) - 1; last >= 0 {
+		defer p.mu.Unlock()
+		k := p.idle[last]
+		p.idle = slices.Delete(p.idle, last, last+1)
+		return k, nil
+	}
+	p.mu.Unlock()
+	return p.conn.dialer.dial(ctx)
+}
+
+func (p *pool) put(k *link) {
+	k.idleSince = time.Now()
+	p.mu.Lock()
+	p.idle = append(p.idle, k)
+	p.mu.Unlock()
+	p.closeIdle(maxIdle)
+}
+
+// closeIdle closes the links that have been idle for at least so long.
+func (p *pool) closeIdle(age time.Duration) {
+	var old []*link
+	p.mu.Lock()
+	for len(p.idle) > 0 && time.Since(p.idle[0].idleSince) >= age {
+		old = append(old, p.idle[0])
+		p.idle = slices.Delete(p.idle, 0, 1)
+	}
+	p.mu.Unlock()
+	for _, k := range old {
+		k.close()
+	}
+}

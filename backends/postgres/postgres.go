@@ -1,0 +1,62 @@
+// Package postgres is coord's backend for PostgreSQL 14 and later. Import it for its URLs:
+//
+//	postgres://user:password@host[:port][,host...]/database[/namespace][?params]
+//
+// The scheme postgresql works too, and the parameters are those of pgx, such as sslmode.
+// The first session makes the schema "coord"; [Schema] has the SQL for an administrator.
+// docs/postgres.md has the layout, the limits, and what a failover does.
+package postgres
+
+import (
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/coord/coord/driver"
+)
+
+func init() {
+	driver.Register("postgres", byURL{})
+	driver.Register("postgresql", byURL{})
+}
+
+type byURL struct{}
+
+func (byURL) URLForm() driver.URLForm {
+	return driver.URLForm{OptionalHosts: true, Scope: "database", Seconds: true}
+}
+
+func (byURL) Connect(cfg driver.Config) (driver.Conn, error) {
+	database, namespace, err := splitDatabase(cfg.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	config, err := parseConfig(cfg, database)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Namespace = namespace
+	return newConn(config, cfg), nil
+}
+
+// Driver returns a driver for coord.OpenDriver that connects as config says, which
+// must come from [pgx.ParseConfig] or be a pool's ConnConfig. Sessions make connections
+// of their own from a copy of it.
+func Driver(config *pgx.ConnConfig) driver.Driver {
+	if config != nil {
+		config = config.Copy()
+	}
+	return byConfig{config}
+}
+
+type byConfig struct{ config *pgx.ConnConfig }
+
+func (d byConfig) Connect(cfg driver.Config) (driver.Conn, error) {
+	switch {
+	case d.config == nil || d.config.BuildFrontend == nil:
+		return nil, errors.New("postgres.Driver needs a configuration from pgx.ParseConfig")
+	case cfg.TLS != nil:
+		return nil, errors.New("with postgres.Driver, set TLS in the pgx configuration")
+	}
+	return newConn(d.config, cfg), nil
+}

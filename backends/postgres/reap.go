@@ -1,0 +1,106 @@
+package postgres
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// PostgreSQL ends no lease, and has no clock that cannot be stepped. So each session
+// patrols for leases that look quiet by the server's clock, watches them by its own
+// monotonic one, and reaps those that nobody has renewed for their whole timeout.
+
+// A lease is quiet once it has missed a renewal, of which it has five in each timeout. One that
+// was renewed in the future shows that the clock was set back. The last column says when
+// another could have gone quiet, among those whose namespace overlaps $1.
+const patrolSQL = `
+	SELECT pg_postmaster_start_time(),
+		array_agg(id) FILTER (WHERE quiet), array_agg(beat) FILTER (WHERE quiet), array_agg(timeout) FILTER (WHERE quiet),
+		coalesce(min(greatest(timeout / 4 - age, timeout / 10)) FILTER (WHERE overlaps_ours), '1 day')
+	FROM coord.leases,
+		LATERAL (SELECT greatest(now() - renewed, renewed - now())) AS a (age),
+		LATERAL (SELECT age >= timeout / 4, position(namespace IN $1::bytea) = 1 OR position($1::bytea IN namespace) = 1) AS b (quiet, overlaps_ours)`
+
+// maxPatrolPause bounds how long a new lease with a short timeout can go unnoticed.
+const maxPatrolPause = 2 * time.Second
+
+type patrolReport struct {
+	Boot     time.Time
+	IDs      []string
+	Beats    []int64
+	Timeouts []time.Duration
+	Pause    time.Duration
+}
+
+// A pulse is a lease between two renewals, on one run of one server. A server that has
+// just started may lack the last renewals, so it gives every lease a whole timeout.
+type pulse struct {
+	lease      string
+	beat, boot int64
+}
+
+func (c *conn) patrol(ctx context.Context) {
+	var due map[pulse]time.Time
+	for pause := time.Duration(0); sleep(ctx, pause) == nil; {
+		report, err := only(read[patrolReport](ctx, c, patrolSQL, []byte(c.namespace)))
+		if pause = min(c.timeout/4, maxPatrolPause); err == nil {
+			var overdue []pulse
+			var next time.Duration
+			due, overdue, next = report.judge(due, time.Now())
+			pause = min(pause, next)
+			err = c.reap(ctx, report.Boot, overdue)
+		}
+		if err != nil && ctx.Err() == nil {
+			c.log.Debug("coord: cannot look for dead leases", slog.Any("error", err))
+		}
+	}
+}
+
+// judge takes when each pulse was due as of the last report, and a moment after this one was
+// made. It returns when each is due now, those that are overdue, and how soon to look again.
+func (r patrolReport) judge(before map[pulse]time.Time, now time.Time) (due map[pulse]time.Time, overdue []pulse, pause time.Duration) {
+	due, pause = map[pulse]time.Time{}, r.Pause
+	for i, id := range r.IDs {
+		p := pulse{id, r.Beats[i], r.Boot.UnixMicro()}
+		at, known := before[p]
+		if !known {
+			at = now.Add(r.Timeouts[i])
+		}
+		if due[p] = at; now.Before(at) {
+			pause = min(pause, at.Sub(now))
+		} else {
+			overdue = append(overdue, p)
+		}
+	}
+	return due, overdue, pause
+}
+
+func (c *conn) reap(ctx context.Context, boot time.Time, overdue []pulse) error {
+	if len(overdue) == 0 {
+		return nil
+	}
+	ids, beats := make([]string, len(overdue)), make([]int64, len(overdue))
+	for i, p := range overdue {
+		ids[i], beats[i] = p.lease, p.beat
+	}
+	return c.exec(ctx, "CALL coord.reap($1, $2, $3)", boot, ids, beats)
+}
+
+// AwaitOverdue leaves the reaping to the patrol, which has seen the same leases.
+func (l *lease) AwaitOverdue(ctx context.Context, path string) (bool, error) {
+	const sql = `
+		SELECT array_agg(id || ' ' || beat) FROM coord.leases
+		WHERE id IN (SELECT lease FROM coord.entries WHERE path = $1)
+			AND CASE WHEN $2::text[] IS NULL THEN greatest(now() - renewed, renewed - now()) > timeout ELSE id || ' ' || beat = ANY ($2) END`
+	type overdue struct{ Pulses []string }
+	var still overdue
+	for waited := false; ; waited = true {
+		var err error
+		if still, err = only(read[overdue](ctx, l.conn, sql, l.key(path), still.Pulses)); err != nil || len(still.Pulses) == 0 {
+			return waited, err
+		}
+		if err := sleep(ctx, min(l.timeout/20, maxPollPause)); err != nil {
+			return true, err
+		}
+	}
+}

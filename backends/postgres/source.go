@@ -1,0 +1,138 @@
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+)
+
+// sourceOn listens if notifications get through to a link, and polls otherwise.
+func (c *conn) sourceOn(ctx context.Context, k *link, salt []byte) (source, error) {
+	if !k.direct && !c.deaf.Load() {
+		heard, err := c.probe(ctx, k)
+		if err != nil {
+			return nil, err
+		}
+		if c.deaf.Store(!heard); !heard {
+			c.log.Info("coord: LISTEN hears nothing, as behind a pooler in transaction mode; polling instead")
+		}
+	}
+	if k.direct || !c.deaf.Load() {
+		return listener{k}, nil
+	}
+	p := &poller{conn: c, link: k, salt: salt}
+	err := k.QueryRow(ctx, "SELECT pg_postmaster_start_time(), max(id) FROM coord.changes").Scan(&p.boot, &p.last)
+	return p, err
+}
+
+// probe sends a notification by another link. A pooler passes it on only if it has
+// kept the server's connection for this one. To be wrong about that is only slower.
+func (c *conn) probe(ctx context.Context, k *link) (heard bool, err error) {
+	name := []string{"coord_probe_" + rand.Text()}
+	if err := (listener{k}).tune(ctx, name, nil); err != nil {
+		return false, err
+	}
+	sent := time.Now()
+	if _, err := query[struct{ Sent bool }](ctx, c.work, "SELECT true FROM pg_notify($1, '')", name[0]); err != nil {
+		return false, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, 50*time.Millisecond+time.Since(sent))
+	defer cancel()
+	notification, _ := k.WaitForNotification(waiting) // If the link has broken, the next call says so.
+	return notification != nil && notification.Channel == name[0], listener{k}.tune(ctx, nil, name)
+}
+
+// A listener hears changes through LISTEN.
+type listener struct{ link *link }
+
+func (l listener) tune(ctx context.Context, add, drop []string) error {
+	_, err := l.link.Exec(ctx, "SELECT coord.tune($1, $2)", add, drop)
+	return err
+}
+
+func (l listener) relay(_, round context.Context, report func(string, change) bool) error {
+	for {
+		notification, err := l.link.WaitForNotification(round)
+		switch {
+		case notification != nil:
+			c, err := parseChange(notification.Payload)
+			if err == nil {
+				report(notification.Channel, c)
+			}
+		case round.Err() != nil && !l.link.IsClosed():
+			return nil
+		default:
+			return err
+		}
+	}
+}
+
+// A poller's pause is a quarter of the time since it last had news, within these bounds.
+const (
+	minPollPause = 5 * time.Millisecond
+	maxPollPause = 200 * time.Millisecond
+)
+
+var errFellBehind = errors.New("some changes are no longer on record")
+
+// A poller reads the namespace's rows of coord.changes, whose ids are in the order of their commits.
+type poller struct {
+	conn *conn
+	link *link
+	salt []byte
+
+	boot             time.Time
+	last             int64
+	polledAt, newsAt time.Time
+}
+
+func (p *poller) tune(_ context.Context, add, _ []string) error {
+	if len(add) > 0 {
+		p.newsAt = time.Now()
+	}
+	return nil
+}
+
+func (p *poller) relay(ctx, round context.Context, report func(string, change) bool) error {
+	for {
+		pause := min(max(time.Since(p.newsAt)/4, minPollPause), maxPollPause)
+		if left := pause - time.Since(p.polledAt); left > 0 && sleep(round, left) != nil {
+			return nil
+		}
+		if err := p.poll(ctx, report); err != nil || round.Err() != nil {
+			return err
+		}
+	}
+}
+
+func (p *poller) poll(ctx context.Context, report func(string, change) bool) error {
+	// The oldest rows go first, so none is missing while the last that was seen is there.
+	const sql = `
+		SELECT pg_postmaster_start_time() = $1 AND EXISTS (SELECT FROM coord.changes WHERE id = $2), (SELECT max(id) FROM coord.changes),
+			array_agg(event), array_agg(token), array_agg(path)
+		FROM (SELECT DISTINCT event, token, path FROM coord.changes WHERE id > $2 AND path >= $3 AND path < $3::bytea || '0') latest`
+	ctx, cancel := context.WithTimeout(ctx, p.conn.patience())
+	defer cancel()
+	var (
+		whole  bool
+		events []string
+		tokens []uint64
+		keys   [][]byte
+	)
+	if err := p.link.QueryRow(ctx, sql, p.boot, p.last, p.conn.key("/")).Scan(&whole, &p.last, &events, &tokens, &keys); err != nil {
+		return err
+	}
+	if p.polledAt = time.Now(); !whole {
+		return errFellBehind
+	}
+	for i := range events {
+		c := change{event(events[i]), tokens[i], keys[i]}
+		for _, channel := range c.channels(p.salt) {
+			if report(channel, c) {
+				p.newsAt = p.polledAt
+			}
+		}
+	}
+	return nil
+}

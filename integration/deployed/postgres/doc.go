@@ -1,0 +1,3 @@
+// Package postgres tests the PostgreSQL backend behind PgBouncer, with TLS and least rights,
+// and on servers whose settings or clocks are against it.
+package postgres
