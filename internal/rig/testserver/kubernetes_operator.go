@@ -5,9 +5,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 )
 
 const entriesAnnotation = "coord/entries"
@@ -32,25 +34,34 @@ func unlessMissing(err error) error {
 	return err
 }
 
-// decode fills each of the slices with the line's entries.
-func (l storedLine) decode(into ...any) error {
-	for _, entries := range into {
-		if err := json.Unmarshal([]byte(cmp.Or(l.Metadata.Annotations[entriesAnnotation], "[]")), entries); err != nil {
-			return fmt.Errorf("the entries of %s: %w", l.Metadata.Name, err)
+// A storedEntry has an entry's fields, as they are written.
+type storedEntry map[string]json.RawMessage
+
+// decode gives the newest entry the token that it has yet to store: the line's version.
+func (l storedLine) decode() (entries []Entry, stored []storedEntry, err error) {
+	text := []byte(cmp.Or(l.Metadata.Annotations[entriesAnnotation], "[]"))
+	if err := errors.Join(json.Unmarshal(text, &entries), json.Unmarshal(text, &stored)); err != nil {
+		return nil, nil, fmt.Errorf("the entries of %s: %w", l.Metadata.Name, err)
+	}
+	for i := range entries {
+		if entries[i].Key = l.Metadata.Name; entries[i].Token == 0 {
+			stored[i]["token"] = json.RawMessage(l.Metadata.ResourceVersion)
+			entries[i].Token, err = strconv.ParseUint(l.Metadata.ResourceVersion, 10, 64)
 		}
 	}
-	return nil
+	return entries, stored, err
+}
+
+// LineName returns the name of the Lease object that holds a line on Kubernetes.
+func LineName(namespace, path string) string {
+	return fmt.Sprintf("coord-line-%.20x", sha256.Sum256([]byte(namespace+path)))
 }
 
 // entries gives each the name of its line's object as its key.
 func (kubernetes) entries(ctx context.Context, s *Server, namespace, path string) (entries []Entry, err error) {
-	name := fmt.Sprintf("coord-line-%.20x", sha256.Sum256([]byte(namespace+path)))
-	line, err := s.readLine(ctx, name)
+	line, err := s.readLine(ctx, LineName(namespace, path))
 	if err == nil {
-		err = line.decode(&entries)
-	}
-	for i := range entries {
-		entries[i].Key = name
+		entries, _, err = line.decode()
 	}
 	return entries, err
 }
@@ -83,17 +94,17 @@ func (kubernetes) expireSession(ctx context.Context, s *Server, e Entry) error {
 // removeEntries reads the line again for as long as others write it first.
 func (s *Server) removeEntries(ctx context.Context, line storedLine, doomed func(Entry) bool) error {
 	for {
-		var entries []Entry
-		var stored, kept []json.RawMessage
-		if err := line.decode(&entries, &stored); err != nil || !slices.ContainsFunc(entries, doomed) {
+		entries, stored, err := line.decode()
+		if err != nil || !slices.ContainsFunc(entries, doomed) {
 			return err
 		}
+		var kept []storedEntry
 		for i, e := range entries {
 			if !doomed(e) {
 				kept = append(kept, stored[i])
 			}
 		}
-		err := s.rewriteLine(ctx, line, kept)
+		err = s.rewriteLine(ctx, line, kept)
 		if !refusedWith(err, http.StatusConflict) {
 			return unlessMissing(err)
 		}
@@ -104,7 +115,7 @@ func (s *Server) removeEntries(ctx context.Context, line storedLine, doomed func
 }
 
 // rewriteLine fails if the line has changed since it was read.
-func (s *Server) rewriteLine(ctx context.Context, line storedLine, entries []json.RawMessage) error {
+func (s *Server) rewriteLine(ctx context.Context, line storedLine, entries []storedEntry) error {
 	path, version := LeasesPath(Account)+"/"+line.Metadata.Name, line.Metadata.ResourceVersion
 	if len(entries) == 0 {
 		return s.API(ctx, http.MethodDelete, path, object{"preconditions": object{"resourceVersion": version}}, nil)

@@ -1,0 +1,183 @@
+package kubernetes
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/coord/coord/driver"
+)
+
+// warmUp is how long after an outage a server's denials are doubted. One that is
+// starting denies everything until it has read the Roles.
+const warmUp = 15 * time.Second
+
+var errLinkDropped = errors.New("the connection to the API server was given up")
+
+// A client sends requests about the Lease objects of one Kubernetes namespace, to one
+// server at a time.
+type client struct {
+	access
+	ctx       context.Context
+	namespace string
+	patience  time.Duration // bounds each request but a watch
+
+	mu         sync.Mutex
+	link       *link       // nil until needed
+	next       int         // the server of the next link
+	downAt     []time.Time // for each server, when a connection last failed
+	retryAfter time.Time   // as a server that is overloaded has asked
+}
+
+// A link is the connections to one server.
+type link struct {
+	server    int
+	transport http.RoundTripper
+	ctx       context.Context
+	cancel    context.CancelFunc
+}
+
+func newClient(ctx context.Context, with access, namespace string, timeout time.Duration) *client {
+	return &client{
+		access: with, ctx: ctx, namespace: namespace,
+		patience: max(timeout, 5*time.Second),
+		downAt:   make([]time.Time, len(with.servers)),
+	}
+}
+
+func (c *client) currentLink() *link {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.link == nil {
+		ctx, cancel := context.WithCancel(c.ctx)
+		c.link = &link{c.next, c.transport(ctx), ctx, cancel}
+		c.next = (c.next + 1) % len(c.servers)
+	}
+	return c.link
+}
+
+// drop ends a link's requests and watches. Later ones go to the next server.
+func (c *client) drop(k *link) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if k.cancel(); c.link == k {
+		c.link = nil
+	}
+}
+
+// send returns the body of a successful answer. It repeats only a request that surely took no effect.
+func (c *client) send(ctx context.Context, r request) (io.ReadCloser, error) {
+	if err := c.awaitRetryAfter(ctx, r); err != nil {
+		return nil, driver.NotApplied(err)
+	}
+	for tries := 1; ; tries++ {
+		k, token := c.currentLink(), c.token.current()
+		response, err := c.roundTrip(ctx, k, r, token)
+		switch {
+		case err != nil && neverSent(err):
+			if c.drop(k); tries >= len(c.servers) || ctx.Err() != nil {
+				return nil, driver.NotSent(err)
+			}
+		case err != nil:
+			if r.vital && !errors.Is(ctx.Err(), context.Canceled) {
+				c.drop(k)
+			}
+			return nil, err
+		case response.StatusCode < http.StatusMultipleChoices:
+			return response.Body, nil
+		case response.StatusCode == http.StatusUnauthorized && tries <= len(c.servers) && c.token.replaced(token):
+			_ = response.Body.Close()
+		default:
+			refused, err := readStatus(response)
+			if err != nil {
+				return nil, err
+			}
+			return nil, c.heed(k, r, refused)
+		}
+	}
+}
+
+// roundTrip goes around http.Client, which would follow a redirect with the token.
+func (c *client) roundTrip(caller context.Context, k *link, r request, token string) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(caller)
+	forget := context.AfterFunc(k.ctx, func() { cancel(errLinkDropped) })
+	end := func() {
+		forget()
+		cancel(nil)
+	}
+	req, err := http.NewRequestWithContext(ctx, r.verb.method(), c.servers[k.server]+r.target(c.namespace), bytes.NewReader(r.body))
+	if err != nil {
+		end()
+		return nil, fmt.Errorf("%w: %w", driver.ErrRefused, err)
+	}
+	req.Header.Set("User-Agent", "coord")
+	req.Header.Set("Accept", "application/json")
+	req.Header.Set("Content-Type", r.verb.contentType())
+	if token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := k.transport.RoundTrip(req)
+	if err != nil {
+		if end(); caller.Err() == nil || r.vital {
+			c.mu.Lock()
+			c.downAt[k.server] = time.Now()
+			c.mu.Unlock()
+		}
+		return nil, fmt.Errorf("%s: %w", req.URL.Host, err)
+	}
+	response.Body = body{response.Body, end}
+	return response, nil
+}
+
+// A body ends its request when it is closed.
+type body struct {
+	io.ReadCloser
+	end func()
+}
+
+func (b body) Close() error {
+	defer b.end()
+	return b.ReadCloser.Close()
+}
+
+func neverSent(err error) bool {
+	op, isOp := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	return isOp && op.Op == "dial" || untrusted || notTLS
+}
+
+// heed returns the error of a refusal, and acts on what that says about the server.
+func (c *client) heed(k *link, r request, s status) error {
+	c.mu.Lock()
+	starting := s.denies() && time.Since(c.downAt[k.server]) < warmUp
+	if s.Code == http.StatusTooManyRequests {
+		c.retryAfter = time.Now().Add(min(s.retryAfter, c.patience/5))
+	}
+	c.mu.Unlock()
+	if r.vital && (starting || s.Code >= http.StatusInternalServerError) {
+		c.drop(k)
+	}
+	if starting {
+		return fmt.Errorf("%w: the API server may still be starting: %s", driver.ErrUnavailable, s)
+	}
+	return s.errorOf(r, c.namespace)
+}
+
+// awaitRetryAfter leaves what room an overloaded server has to renewals.
+func (c *client) awaitRetryAfter(ctx context.Context, r request) error {
+	c.mu.Lock()
+	wait := time.Until(c.retryAfter)
+	c.mu.Unlock()
+	if wait > 0 && !r.vital {
+		return sleep(ctx, wait)
+	}
+	return ctx.Err()
+}

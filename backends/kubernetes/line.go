@@ -1,0 +1,147 @@
+package kubernetes
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/coord/coord/driver"
+)
+
+// maxLine is the most bytes of entries that a join may leave. The rest of maxAnnotations is for revoking them.
+const maxLine = 200 << 10
+
+func (c *conn) lineName(path string) string { return kindLine.nameFor(c.namespace + path) }
+
+func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+	joiner := entry{ID: req.ID, Try: req.Try, Session: l.session, Kind: req.Kind, Since: time.Now().UnixMilli(), Data: req.Data}
+	ln, err := l.edit(ctx, l.lineName(path), &edit{path: l.namespace + path, apply: func(ln line) (line, error) {
+		switch {
+		case l.alive.Err() != nil:
+			return nil, driver.ErrLeaseGone
+		case slices.ContainsFunc(ln, l.ownWithID(req.ID)):
+			return ln, nil
+		}
+		return ln.with(joiner, req.Beside)
+	}})
+	if err != nil {
+		return nil, err
+	}
+	return ln.public(), nil
+}
+
+// with returns the line with one more entry: behind another if that is given, or else at the back.
+func (ln line) with(e entry, behind *driver.Entry) (line, error) {
+	place := len(ln)
+	if behind != nil {
+		if place = ln.index(behind.Name) + 1; place == 0 {
+			return nil, driver.ErrNoEntry
+		}
+	}
+	next := slices.Concat(ln[:place], line{e}, ln[place:])
+	if len(encode(next)) > maxLine {
+		return nil, fmt.Errorf("%w: the line is full at %d entries: they may take %d KiB with their ids; use fewer contenders or shorter ids",
+			driver.ErrRefused, len(ln), maxLine>>10)
+	}
+	return next, nil
+}
+
+func (l *lease) ownWithID(id string) func(entry) bool {
+	return func(e entry) bool { return e.ID == id && e.Session == l.session }
+}
+
+func (l *lease) List(ctx context.Context, path string, _ int) ([]driver.Entry, error) {
+	s, err := l.read(ctx, l.lineName(path))
+	if err != nil {
+		return nil, err
+	}
+	return s.line.public(), nil
+}
+
+func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
+	if e.Name == "" {
+		return l.removeEntry(ctx, path, l.ownWithID(e.ID))
+	}
+	return l.removeEntry(ctx, path, func(other entry) bool { return other.Session == l.session && other.name() == e.Name })
+}
+
+func (l *lease) Evict(ctx context.Context, path string, e driver.Entry) error {
+	return l.removeEntry(ctx, path, func(other entry) bool { return other.name() == e.Name })
+}
+
+func (l *lease) removeEntry(ctx context.Context, path string, doomed func(entry) bool) error {
+	_, err := l.edit(ctx, l.lineName(path), &edit{rides: true, apply: func(ln line) (line, error) {
+		if !slices.ContainsFunc(ln, doomed) {
+			return nil, driver.ErrNoEntry
+		}
+		return ln.without(doomed), nil
+	}})
+	return err
+}
+
+// purge removes any number of entries from the line with a name, and its object if that leaves none.
+func (l *lease) purge(ctx context.Context, name string, doomed func(entry) bool) error {
+	_, err := l.edit(ctx, name, &edit{rides: true, apply: func(ln line) (line, error) { return ln.without(doomed), nil }})
+	return err
+}
+
+func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var newest uint64
+	for _, e := range entries {
+		newest = max(newest, e.Token)
+	}
+	patrolled := false
+	err = l.await(ctx, l.lineName(path), newest, func(s *snapshot) bool {
+		var awaited line
+		if awaited, left = s.line.split(entries); len(left) == 0 && !patrolled {
+			patrolled = true
+			l.startPatrol(ctx, s, awaited)
+		}
+		return len(left) > 0
+	})
+	return left, err
+}
+
+func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
+	s, changed, err := l.signalOf(ctx, l.lineName(path))
+	if err == nil && len(s.line) > 0 {
+		l.startPatrol(ctx, s, s.line[:1])
+	}
+	return changed, err
+}
+
+func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, data []byte) error {
+	_, err := l.edit(ctx, l.lineName(path), &edit{apply: func(ln line) (line, error) {
+		i := ln.index(e.Name)
+		if i < 0 {
+			return nil, driver.ErrNoEntry
+		}
+		if ln = slices.Clone(ln); ln[i].Original == nil {
+			ln[i].Original = append([]byte{}, ln[i].Data...)
+		}
+		ln[i].Data = data
+		return ln, nil
+	}})
+	return err
+}
+
+func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
+	name := l.lineName(path)
+	_, changed, err := l.signalOf(ctx, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := l.read(ctx, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	i := s.line.index(e.Name)
+	if i < 0 {
+		return nil, nil, driver.ErrNoEntry
+	}
+	return bytes.Clone(s.line[i].Data), changed, nil
+}
