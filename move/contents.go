@@ -3,8 +3,10 @@ package move
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -40,6 +42,29 @@ func (v *visitor) contents(ctx context.Context) (contents, error) {
 	})
 	err := reads.Wait()
 	return c, v.blame(err)
+}
+
+// liveContents is contents without the entries of dead sessions, where it falls to clients to remove those.
+func (v *visitor) liveContents(ctx context.Context) (contents, error) {
+	for before := math.MaxInt; ; {
+		c, err := v.contents(ctx)
+		users := len(c.users())
+		if err != nil || users >= before { // A live session can look overdue for ever.
+			return c, err
+		}
+		before = users
+		reaped := false
+		for _, line := range c.lines {
+			waited, err := v.outwaitOverdue(ctx, line.Path)
+			if err != nil {
+				return c, err
+			}
+			reaped = reaped || waited
+		}
+		if !reaped {
+			return c, nil
+		}
+	}
 }
 
 func contentsOfBoth(ctx context.Context, from, to *visitor) (source, target contents, _ error) {
@@ -118,6 +143,7 @@ func (v *visitor) requireNoneAbove(ctx context.Context) error {
 		post, err := above.open(ctx)
 		switch above.close(); {
 		case signpost.OutOfSight(err):
+		case errors.Is(err, core.ErrInvalid): // The driver has no such namespace, as above a database.
 		case err != nil:
 			return err
 		case !post.Idle():

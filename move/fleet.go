@@ -16,6 +16,9 @@ const checkWait = 5 * time.Second
 
 // awaitReady fails unless every session that FROM has now becomes ready, or ends.
 func (a *attempt) awaitReady(ctx context.Context) error {
+	if _, err := a.from.outwaitOverdue(ctx, signpost.Passes); err != nil {
+		return err
+	}
 	var newest uint64 // Those that come later would keep a busy fleet from ever being ready.
 	for began := time.Now(); ; {
 		asked := time.Now()
@@ -60,6 +63,9 @@ func (a *attempt) awaitStopped(ctx context.Context) error {
 		}
 		if err == nil && len(passes) > 0 {
 			err = rest(ctx, began, asked)
+		}
+		if err == nil && len(passes) > 0 {
+			_, err = a.from.outwaitOverdue(ctx, signpost.Passes)
 		}
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil {
 			return fmt.Errorf("%w: %w", ctx.Err(), stragglersAmong(passes, func(pass) string { return "it has not stopped" }))

@@ -113,6 +113,17 @@ func (v *visitor) list(ctx context.Context, path string, detail int) ([]driver.E
 	return line, v.blame(err)
 }
 
+// outwaitOverdue waits for the end of any dead lease in a line, on a server that leaves that to its clients.
+func (v *visitor) outwaitOverdue(ctx context.Context, path string) (bool, error) {
+	if !core.Offers[driver.Reaper](v.session) {
+		return false, nil
+	}
+	waited, err := core.ReadAtLength(ctx, v.session, path, func(ctx context.Context, l driver.Lease) (bool, error) {
+		return ability[driver.Reaper](l).AwaitOverdue(ctx, path)
+	})
+	return waited, v.blame(err)
+}
+
 // takeTurn waits until no other start or switch runs. The turn lasts as long as the visitor.
 func (v *visitor) takeTurn(ctx context.Context) (*core.Hold, error) {
 	turn, err := v.session.Acquire(ctx, core.Claim{Path: signpost.Commands, Reserved: true, Kind: driver.Lock})

@@ -214,7 +214,7 @@ func (a *attempt) copy(ctx context.Context, phase Phase, source contents) error 
 // catchUp copies what has changed, from a FROM that nobody uses any more.
 func (a *attempt) catchUp(ctx context.Context) error {
 	a.opts.Progress(Progress{Phase: CatchingUp})
-	source, err := a.from.contents(ctx)
+	source, err := a.from.liveContents(ctx)
 	if err = cmp.Or(err, stragglers(source.users())); err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 }
 
 func (v *visitor) requireUnused(ctx context.Context) error {
-	c, err := v.contents(ctx)
+	c, err := v.liveContents(ctx)
 	if err != nil {
 		return err
 	}
