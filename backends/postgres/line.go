@@ -148,7 +148,7 @@ func (l *lease) leftOrAwait(ctx context.Context, path string, entries []driver.E
 	if err != nil {
 		return nil, err
 	}
-	const sql = `SELECT i - 1 FROM unnest($1::bigint[]) WITH ORDINALITY asked (token, i)
+	const sql = `SELECT i - 1 FROM unnest($1) WITH ORDINALITY asked (token, i)
 		WHERE NOT EXISTS (SELECT FROM coord.entries e WHERE e.token = asked.token) ORDER BY i`
 	gone, err := read[struct{ Index int }](ctx, l.conn, sql, tokens)
 	if err == nil && len(gone) == 0 {

@@ -54,8 +54,6 @@ func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, err
 		k.unconfirmed = k.unconfirmed || strings.HasPrefix(notice.Code, operatorIntervention)
 	}
 	config.OnNotification, config.ValidateConnect = nil, nil
-	// Named statements would collide behind a pooler.
-	config.DefaultQueryExecMode, config.DescriptionCacheCapacity = pgx.QueryExecModeCacheDescribe, 64
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "coord"
 	}
@@ -67,6 +65,9 @@ func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, err
 		}
 		return nil, err
 	}
+	k.TypeMap().RegisterDefaultPgType(uint64(0), "int8")
+	k.TypeMap().RegisterDefaultPgType(new(uint64), "int8")
+	k.TypeMap().RegisterDefaultPgType([]uint64{}, "_int8")
 	if err := k.inspect(ctx); err != nil {
 		k.close()
 		return nil, fmt.Errorf("%s: %w", k.socket.RemoteAddr(), err)
@@ -78,14 +79,44 @@ func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, err
 // gives its client. Without one, the link is ours alone, and can be rid of statement_timeout,
 // which acts as a cancel does.
 func (k *link) inspect(ctx context.Context) error {
-	const query = `SELECT current_setting('transaction_read_only')::boolean,
-		CASE WHEN pg_backend_pid() = $1::bigint THEN set_config('statement_timeout', '0', false) END IS NOT NULL`
-	var readOnly bool
-	err := k.QueryRow(ctx, query, pgx.QueryExecModeExec, int64(k.PgConn().PID())).Scan(&readOnly, &k.direct)
-	if err == nil && readOnly {
+	const sql = `SELECT current_setting('transaction_read_only')::boolean,
+		CASE WHEN pg_backend_pid() = $1 THEN set_config('statement_timeout', '0', false) END IS NOT NULL`
+	server, err := only(queryLink[struct{ ReadOnly, Direct bool }](ctx, k, sql, int64(k.PgConn().PID())))
+	if k.direct = server.Direct; server.ReadOnly {
 		return errReadOnly
 	}
 	return err
+}
+
+// queryLink runs a statement in one round trip. The fields of Row are its columns, in order.
+// pgx's own ways to do that name the statement, which collides behind a pooler, or send text.
+func queryLink[Row any](ctx context.Context, k *link, sql string, args ...any) ([]Row, error) {
+	values, types := make([][]byte, len(args)), make([]uint32, len(args))
+	for i, arg := range args {
+		t, known := k.TypeMap().TypeForValue(arg)
+		if !known {
+			return nil, fmt.Errorf("PostgreSQL has no type for %T", arg)
+		}
+		value, err := k.TypeMap().Encode(t.OID, pgx.BinaryFormatCode, arg, []byte{})
+		if err != nil {
+			return nil, err
+		}
+		values[i], types[i] = value, t.OID
+	}
+	binary := []int16{pgx.BinaryFormatCode}
+	result := k.PgConn().ExecParams(ctx, sql, values, types, binary, binary)
+	return pgx.CollectRows(pgx.RowsFromResultReader(k.TypeMap(), result), pgx.RowToStructByPos[Row])
+}
+
+// only takes the result of a statement that always has one row.
+func only[Row any](rows []Row, err error) (row Row, _ error) {
+	if err == nil && len(rows) != 1 {
+		err = fmt.Errorf("the server has sent %d rows, not one", len(rows))
+	}
+	if err != nil {
+		return row, err
+	}
+	return rows[0], nil
 }
 
 // close says goodbye if that takes no waiting.

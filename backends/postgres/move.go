@@ -30,7 +30,7 @@ func (l *lease) ReadTree(ctx context.Context) (driver.Tree, error) {
 	if err != nil {
 		return driver.Tree{}, err
 	}
-	const sql = "SELECT namespace, data FROM coord.signposts WHERE namespace > $1::bytea || '/' AND namespace < $1::bytea || '0'"
+	const sql = "SELECT namespace, data FROM coord.signposts WHERE namespace > $1 || '/' AND namespace < $1 || '0'"
 	signposts, err := read[struct{ Key, Data []byte }](ctx, l.conn, sql, l.key("/"))
 	if err != nil {
 		return driver.Tree{}, err

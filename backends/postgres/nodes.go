@@ -36,7 +36,7 @@ func (l *lease) Get(ctx context.Context, path string) (driver.Node, error) {
 }
 
 func (l *lease) Children(ctx context.Context, path string) ([]string, error) {
-	const sql = "SELECT ARRAY(SELECT substr(path, length($1::bytea) + 2) FROM coord.nodes WHERE parent = $1) FROM coord.nodes WHERE path = $1"
+	const sql = "SELECT ARRAY(SELECT substr(path, length($1) + 2) FROM coord.nodes WHERE parent = $1) FROM coord.nodes WHERE path = $1"
 	rows, err := read[struct{ Names [][]byte }](ctx, l.conn, sql, l.key(path))
 	switch {
 	case err != nil || len(rows) == 0 && path == "/":
@@ -62,12 +62,12 @@ func (l *lease) readSubtree(ctx context.Context, path string, depth int) (all []
 	const sql = `
 		SELECT ` + nodeColumns + ` FROM (
 			SELECT *, sum(octet_length(data)) OVER (ORDER BY path) - octet_length(data) AS before FROM coord.nodes
-			WHERE path >= $2 AND path < $1::bytea || '0' AND (path = $1 OR path > $1::bytea || '/')
-				AND cardinality(string_to_array(encode(substr(path, length($1::bytea) + 1), 'escape'), '/')) <= $3::bigint + 1
+			WHERE path >= $2 AND path < $1 || '0' AND (path = $1 OR path > $1 || '/')
+				AND cardinality(string_to_array(encode(substr(path, length($1) + 1), 'escape'), '/')) - 1 <= $3
 			ORDER BY path LIMIT $4) page
 		WHERE before < $5 ORDER BY path`
 	for from := l.key(path); ; {
-		page, err := read[nodeRow](ctx, l.conn, sql, l.key(path), from, min(depth, 1<<16), pageNodes, pageBytes)
+		page, err := read[nodeRow](ctx, l.conn, sql, l.key(path), from, depth, pageNodes, pageBytes)
 		if err != nil {
 			return nil, err
 		}

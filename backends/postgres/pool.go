@@ -3,13 +3,10 @@ package postgres
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/coord/coord/driver"
 )
@@ -35,30 +32,18 @@ type pool struct {
 
 func newPool(c *conn) *pool { return &pool{conn: c, turns: make(chan struct{}, poolSize)} }
 
-// query runs one statement, once. Its error follows the rules of package driver, for a write.
-// The fields of Row are the columns, in order. The arguments are in use even after it returns.
+// query is queryLink on a link of the pool. Its error follows the rules of package driver,
+// for a write. If it fails, the arguments may still be in use.
 func query[Row any](ctx context.Context, p *pool, sql string, args ...any) ([]Row, error) {
 	var rows []Row
 	err := p.use(ctx, func(ctx context.Context, k *link) (err error) {
-		result, _ := k.Query(ctx, sql, args...) // The result carries the error.
-		rows, err = pgx.CollectRows(result, pgx.RowToStructByPos[Row])
+		rows, err = queryLink[Row](ctx, k, sql, args...)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return rows, nil
-}
-
-// only takes the result of a statement that always has one row.
-func only[Row any](rows []Row, err error) (row Row, _ error) {
-	if err == nil && len(rows) != 1 {
-		err = fmt.Errorf("the server has sent %d rows, not one", len(rows))
-	}
-	if err != nil {
-		return row, err
-	}
-	return rows[0], nil
 }
 
 // use lends a link to a call. The call may outlast a use that has failed.

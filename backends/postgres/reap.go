@@ -19,7 +19,7 @@ const patrolSQL = `
 		coalesce(min(greatest(timeout / 4 - age, timeout / 10)) FILTER (WHERE overlaps_ours), '1 day')
 	FROM coord.leases,
 		LATERAL (SELECT greatest(now() - renewed, renewed - now())) AS a (age),
-		LATERAL (SELECT age >= timeout / 4, position(namespace IN $1::bytea) = 1 OR position($1::bytea IN namespace) = 1) AS b (quiet, overlaps_ours)`
+		LATERAL (SELECT age >= timeout / 4, position(namespace IN $1) = 1 OR position($1 IN namespace) = 1) AS b (quiet, overlaps_ours)`
 
 // maxPatrolPause bounds how long a new lease with a short timeout can go unnoticed.
 const maxPatrolPause = 2 * time.Second
@@ -91,7 +91,7 @@ func (l *lease) AwaitOverdue(ctx context.Context, path string) (bool, error) {
 	const sql = `
 		SELECT array_agg(id || ' ' || beat) FROM coord.leases
 		WHERE id IN (SELECT lease FROM coord.entries WHERE path = $1)
-			AND CASE WHEN $2::text[] IS NULL THEN greatest(now() - renewed, renewed - now()) > timeout ELSE id || ' ' || beat = ANY ($2) END`
+			AND CASE WHEN $2 IS NULL THEN greatest(now() - renewed, renewed - now()) > timeout ELSE id || ' ' || beat = ANY ($2) END`
 	type overdue struct{ Pulses []string }
 	var still overdue
 	for waited := false; ; waited = true {

@@ -21,9 +21,8 @@ func (c *conn) sourceOn(ctx context.Context, k *link, salt []byte) (source, erro
 	if k.direct || !c.deaf.Load() {
 		return listener{k}, nil
 	}
-	p := &poller{conn: c, link: k, salt: salt}
-	err := k.QueryRow(ctx, "SELECT pg_postmaster_start_time(), max(id) FROM coord.changes").Scan(&p.boot, &p.last)
-	return p, err
+	seen, err := only(queryLink[cursor](ctx, k, "SELECT pg_postmaster_start_time(), max(id) FROM coord.changes"))
+	return &poller{conn: c, link: k, salt: salt, seen: seen}, err
 }
 
 // probe sends a notification by another link. A pooler passes it on only if it has
@@ -34,7 +33,7 @@ func (c *conn) probe(ctx context.Context, k *link) (heard bool, err error) {
 		return false, err
 	}
 	sent := time.Now()
-	if _, err := query[struct{ Sent bool }](ctx, c.work, "SELECT true FROM pg_notify($1, '')", name[0]); err != nil {
+	if err := c.exec(ctx, "SELECT FROM pg_notify($1, '')", name[0]); err != nil {
 		return false, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, 50*time.Millisecond+time.Since(sent))
@@ -47,7 +46,7 @@ func (c *conn) probe(ctx context.Context, k *link) (heard bool, err error) {
 type listener struct{ link *link }
 
 func (l listener) tune(ctx context.Context, add, drop []string) error {
-	_, err := l.link.Exec(ctx, "SELECT coord.tune($1, $2)", add, drop)
+	_, err := queryLink[struct{}](ctx, l.link, "SELECT FROM coord.tune($1, $2)", add, drop)
 	return err
 }
 
@@ -82,9 +81,14 @@ type poller struct {
 	link *link
 	salt []byte
 
-	boot             time.Time
-	last             int64
+	seen             cursor
 	polledAt, newsAt time.Time
+}
+
+// A cursor is a row of coord.changes on one run of one server.
+type cursor struct {
+	Boot time.Time
+	ID   int64
 }
 
 func (p *poller) tune(_ context.Context, add, _ []string) error {
@@ -111,23 +115,25 @@ func (p *poller) poll(ctx context.Context, report func(string, change) bool) err
 	const sql = `
 		SELECT pg_postmaster_start_time() = $1 AND EXISTS (SELECT FROM coord.changes WHERE id = $2), (SELECT max(id) FROM coord.changes),
 			array_agg(event), array_agg(token), array_agg(path)
-		FROM (SELECT DISTINCT event, token, path FROM coord.changes WHERE id > $2 AND path >= $3 AND path < $3::bytea || '0') latest`
+		FROM (SELECT DISTINCT event, token, path FROM coord.changes WHERE id > $2 AND path >= $3 AND path < $3 || '0') latest`
 	ctx, cancel := context.WithTimeout(ctx, p.conn.patience())
 	defer cancel()
-	var (
-		whole  bool
-		events []string
-		tokens []uint64
-		keys   [][]byte
-	)
-	if err := p.link.QueryRow(ctx, sql, p.boot, p.last, p.conn.key("/")).Scan(&whole, &p.last, &events, &tokens, &keys); err != nil {
+	latest, err := only(queryLink[struct {
+		Whole  bool
+		ID     int64
+		Events []event
+		Tokens []uint64
+		Keys   [][]byte
+	}](ctx, p.link, sql, p.seen.Boot, p.seen.ID, p.conn.key("/")))
+	if err != nil {
 		return err
 	}
-	if p.polledAt = time.Now(); !whole {
+	if !latest.Whole {
 		return errFellBehind
 	}
-	for i := range events {
-		c := change{event(events[i]), tokens[i], keys[i]}
+	p.seen.ID, p.polledAt = latest.ID, time.Now()
+	for i := range latest.Events {
+		c := change{latest.Events[i], latest.Tokens[i], latest.Keys[i]}
 		for _, channel := range c.channels(p.salt) {
 			if report(channel, c) {
 				p.newsAt = p.polledAt

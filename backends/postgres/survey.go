@@ -15,7 +15,7 @@ const surveySQL = `
 	SELECT path, token, kind, data, original, since FROM coord.entries
 	WHERE path IN (
 		SELECT DISTINCT path FROM coord.entries
-		WHERE path >= $2 AND path < $1::bytea || '0' AND (path = $1 OR $3 AND path > $1::bytea || '/')
+		WHERE path >= $2 AND path < $1 || '0' AND (path = $1 OR $3 AND path > $1 || '/')
 		ORDER BY path LIMIT $4)
 	ORDER BY path, place, token`
 
