@@ -16,7 +16,7 @@ type Barrier struct{ site recipe.Site }
 
 // New returns the barrier at a path. It touches no server.
 func New(session coord.Session, path string) (*Barrier, error) {
-	site, err := recipe.At(session, path)
+	site, err := recipe.AtNode(session, path)
 	if err != nil {
 		return nil, err
 	}

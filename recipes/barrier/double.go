@@ -26,7 +26,7 @@ type Double struct {
 // More may enter while it is open. It touches no server. The size is not stored,
 // so all who use the path must give the same.
 func NewDouble(session coord.Session, path string, size int) (*Double, error) {
-	site, err := recipe.At(session, path)
+	site, err := recipe.AtNode(session, path)
 	if err != nil {
 		return nil, err
 	}

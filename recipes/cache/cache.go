@@ -57,6 +57,9 @@ type Cache struct {
 // closed, or the server refuses a read; from then on its methods say why it stopped.
 func Open(ctx context.Context, session coord.Session, path string, opts ...Option) (*Cache, error) {
 	site, err := recipe.Anywhere(session, path)
+	if err == nil {
+		err = site.RequireNodes()
+	}
 	if err != nil {
 		return nil, err
 	}

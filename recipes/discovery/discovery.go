@@ -8,14 +8,11 @@
 package discovery
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/recipes/internal/recipe"
 )
 
@@ -44,7 +41,7 @@ func WithGrace(grace time.Duration) Option {
 // "/services". New touches no server. If the backend has no nodes, the error is
 // [errors.ErrUnsupported].
 func New(session coord.Session, path string, opts ...Option) (*Registry, error) {
-	site, err := recipe.At(session, path)
+	site, err := recipe.AtNode(session, path)
 	if err != nil {
 		return nil, err
 	}
@@ -55,11 +52,8 @@ func New(session coord.Session, path string, opts ...Option) (*Registry, error) 
 		}
 		opt(r)
 	}
-	switch {
-	case r.grace() < 0:
+	if r.grace() < 0 {
 		return nil, recipe.Invalid("the grace %v is negative", r.grace())
-	case !core.Offers[driver.Nodes](site.Core()):
-		return nil, fmt.Errorf("discovery: this backend has no data nodes: %w", errors.ErrUnsupported)
 	}
 	return r, nil
 }

@@ -20,7 +20,7 @@ type Group struct{ site recipe.Site }
 
 // New returns the group at a path. It touches no server.
 func New(session coord.Session, path string) (*Group, error) {
-	site, err := recipe.At(session, path)
+	site, err := recipe.AtNode(session, path)
 	if err != nil {
 		return nil, err
 	}

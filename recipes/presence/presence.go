@@ -37,7 +37,7 @@ type Node struct {
 // a while after a crash, Keep waits until it is free. ctx bounds the wait, not the
 // node's life.
 func Keep(ctx context.Context, session coord.Session, path string, data []byte) (*Node, error) {
-	site, err := recipe.At(session, path)
+	site, err := recipe.AtNode(session, path)
 	if err = errors.Join(err, recipe.CheckSize(data, coord.MaxDataSize)); err != nil {
 		return nil, err
 	}

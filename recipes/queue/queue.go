@@ -134,7 +134,7 @@ func (d *Delay) PutAll(ctx context.Context, items [][]byte, due time.Time) error
 func (d *Delay) Take(ctx context.Context) (*Item, error) { return d.q.take(ctx) }
 
 func newQueue(session coord.Session, path string, delayed bool, opts []Option) (*queue, error) {
-	items, err := recipe.At(session, path)
+	items, err := recipe.AtNode(session, path)
 	if err != nil {
 		return nil, err
 	}

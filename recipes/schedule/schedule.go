@@ -93,7 +93,7 @@ func (cfg Config) next(t time.Time) (time.Time, error) {
 // that it does not bring down one replica after another. The hold is released, and the
 // panic goes on.
 func Run(ctx context.Context, s coord.Session, path string, cfg Config) error {
-	site, err := recipe.At(s, path)
+	site, err := recipe.AtNode(s, path)
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ type Value struct {
 
 // New returns the value at a path. It touches no server.
 func New(session coord.Session, path string) (*Value, error) {
-	site, err := recipe.At(session, path)
+	site, err := recipe.AtNode(session, path)
 	if err != nil {
 		return nil, err
 	}

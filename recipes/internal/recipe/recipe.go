@@ -28,6 +28,23 @@ func At(session coord.Session, path string) (Site, error) {
 	return site, err
 }
 
+// AtNode is At for a recipe that keeps data.
+func AtNode(session coord.Session, path string) (Site, error) {
+	site, err := At(session, path)
+	if err == nil {
+		err = site.RequireNodes()
+	}
+	return site, err
+}
+
+// RequireNodes refuses a backend that has none. It asks no server.
+func (s Site) RequireNodes() error {
+	if !core.Offers[driver.Nodes](s.Core()) {
+		return fmt.Errorf("coord: this recipe needs data nodes, and this backend has none: %w", errors.ErrUnsupported)
+	}
+	return nil
+}
+
 // Anywhere is At for a recipe that only reads.
 func Anywhere(session coord.Session, path string) (Site, error) {
 	if session == nil {
