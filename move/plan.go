@@ -38,7 +38,8 @@ func (c *cargo) pack(source contents) (load, error) {
 	for _, path := range slices.Backward(source.paths()) { // Children come before their parent.
 		node := source.Nodes[path]
 		mayBeScaffold := node.Scaffold && !hasChild[path]
-		if source.isTransient(path) || mayBeScaffold && (node.Created > c.began || c.hadLines[path]) {
+		// If TO has no nodes, nothing there could need an empty parent.
+		if source.isTransient(path) || mayBeScaffold && (node.Created > c.began || c.hadLines[path] || !canCopy) {
 			continue
 		}
 		if err := checkNode(path, node, canCopy); err != nil {
