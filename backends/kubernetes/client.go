@@ -86,7 +86,7 @@ func (c *client) send(ctx context.Context, r request) (io.ReadCloser, error) {
 				return nil, driver.NotSent(err)
 			}
 		case err != nil:
-			if r.vital && !errors.Is(ctx.Err(), context.Canceled) {
+			if r.vital && r.blamesServer(ctx) {
 				c.drop(k)
 			}
 			return nil, err
@@ -125,7 +125,7 @@ func (c *client) roundTrip(caller context.Context, k *link, r request, token str
 	}
 	response, err := k.transport.RoundTrip(req)
 	if err != nil {
-		if end(); caller.Err() == nil || r.vital {
+		if end(); k.ctx.Err() == nil && r.blamesServer(caller) {
 			c.mu.Lock()
 			c.downAt[k.server] = time.Now()
 			c.mu.Unlock()

@@ -158,13 +158,22 @@ func (n *nativeLease) Renew(ctx context.Context) (time.Time, error) {
 		return since, err
 	}
 	return since, inParallel(n.allClaims(), func(c claim) error {
-		m, done := n.mirrors.use(c.line)
-		defer done()
-		if s, _ := m.current(); s.err == nil && !s.line.has(c.entry) { // It was evicted.
+		if n.evicted(ctx, c) {
 			return n.release(ctx, c)
 		}
 		return n.amend(ctx, c, spec{Renewed: now()})
 	})
+}
+
+// evicted reports whether a claim's entry has surely gone. A holder watches its line, so that seldom needs a read.
+func (n *nativeLease) evicted(ctx context.Context, c claim) bool {
+	m, done := n.mirrors.use(c.line)
+	defer done()
+	if s, _ := m.current(); s.line.has(c.entry) {
+		return false
+	}
+	s, err := n.read(ctx, c.line)
+	return err == nil && !s.line.has(c.entry)
 }
 
 // amend changes a native Lease if the entry holds it.

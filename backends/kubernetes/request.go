@@ -102,6 +102,12 @@ func (r request) asVital() request {
 	return r
 }
 
+// blamesServer reports whether it is the server's fault that there was no answer. Only a vital
+// request is sure to have been given enough time.
+func (r request) blamesServer(ctx context.Context) bool {
+	return ctx.Err() == nil || r.vital && errors.Is(ctx.Err(), context.DeadlineExceeded)
+}
+
 // maxAnswer is above a page of the largest objects.
 const maxAnswer = 2 * pageSize * maxAnnotations
 

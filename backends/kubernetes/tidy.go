@@ -1,59 +1,75 @@
 package kubernetes
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
 )
 
+const maxTidyPeriod = time.Hour
+
 // keepTidy removes what dead sessions have left where nobody waits, in the whole Kubernetes namespace.
-// The more sessions and objects there are, the more rarely each does, so the work is shared.
 func (l *lease) keepTidy() {
 	for period := l.api.patience; sleep(l.alive, period/2+rand.N(period)) == nil; {
 		began := time.Now()
-		sessions, lines, err := l.tidy(l.alive)
+		found, err := l.takeStock(l.alive)
+		if err == nil {
+			err = l.tidy(l.alive, found)
+		}
 		if err != nil && l.alive.Err() == nil {
 			l.log.Debug("coord: cannot tidy up after dead sessions", slog.Any("error", err))
 		}
 		l.seen.forget(began)
-		period = l.api.patience * time.Duration(max(sessions, 1)*(1+lines/pageSize))
+		// Together, all sessions then list about a page in each timeout.
+		pages := 1 + (len(found.sessions)+len(found.lines))/pageSize
+		timeouts := time.Duration(len(found.sessions) * pages)
+		period = l.api.patience * max(min(timeouts, maxTidyPeriod/l.api.patience), 1)
 	}
 }
 
-// tidy makes one round, and returns how many sessions and lines there were.
-func (l *lease) tidy(ctx context.Context) (sessionCount, lineCount int, _ error) {
-	var sessions []string
-	lines := map[string]line{}
-	err := l.api.listAll(ctx, fmt.Sprintf("%s in (%s,%s)", kindLabel, kindSession, kindLine), func(objects []*object) error {
+// stock is the objects that this release can read, by name.
+type stock struct {
+	sessions census
+	lines    map[string]line
+}
+
+func (l *lease) takeStock(ctx context.Context) (stock, error) {
+	found := stock{census{}, map[string]line{}}
+	return found, l.api.listAll(ctx, fmt.Sprintf("%s in (%s,%s)", kindLabel, kindSession, kindLine), func(objects []*object) error {
 		for _, o := range objects {
 			if o.is(kindSession) && o.checkFormat() == nil {
-				l.seen.note(o.Name, o)
-				sessions = append(sessions, o.Name)
+				found.sessions[o.Name] = l.seen.note(o.Name, o)
 			} else if ln, err := parseLine(o); err == nil {
-				lines[o.Name] = ln
+				found.lines[o.Name] = ln
 			}
 		}
 		return nil
 	})
-	sessionCount, lineCount = len(sessions), len(lines)
-	if err != nil {
-		return sessionCount, lineCount, err
-	}
-	for _, ln := range lines {
+}
+
+// tidy removes what is dead from the server, and from the stock.
+func (l *lease) tidy(ctx context.Context, found stock) error {
+	sessions := slices.Collect(maps.Keys(found.sessions))
+	for _, ln := range found.lines {
 		sessions = append(sessions, ln.sessions()...)
 	}
 	overdue, err := l.outwait(ctx, sessions)
 	if err != nil {
-		return sessionCount, lineCount, err
+		return err
 	}
-	for name, ln := range lines {
-		if len(ln) == 0 || slices.ContainsFunc(ln, overdue.orphaned) {
-			err = cmp.Or(err, l.purge(ctx, name, overdue.orphaned))
+	maps.DeleteFunc(found.sessions, func(name string, _ sighting) bool { return overdue[name].gone })
+	for name, ln := range found.lines {
+		if len(ln) > 0 && !slices.ContainsFunc(ln, overdue.orphaned) {
+			continue
 		}
+		if err := l.purge(ctx, name, overdue.orphaned); err != nil {
+			return err
+		}
+		delete(found.lines, name)
 	}
-	return sessionCount, lineCount, err
+	return nil
 }

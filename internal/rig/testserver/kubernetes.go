@@ -67,5 +67,5 @@ func (kubernetes) secure(ctx context.Context, s *Server) error {
 	if err := s.KubernetesNamespace(ctx, Account); err != nil {
 		return err
 	}
-	return s.grant(ctx, Account, subject{"User", Account}, s.credentials.Token, []string{"get", "list", "watch", "create", "patch", "delete"})
+	return s.grant(ctx, Account, subject{"User", Account}, s.credentials.Token, LeastVerbs())
 }

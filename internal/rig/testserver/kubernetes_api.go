@@ -131,3 +131,16 @@ func (s *Server) grant(ctx context.Context, namespace string, to subject, token 
 		return nil
 	})
 }
+
+// LeaseNames lists the Lease objects of a Kubernetes namespace.
+func (s *Server) LeaseNames(ctx context.Context, namespace string) (names []string, err error) {
+	var leases struct{ Items []storedLine }
+	err = s.API(ctx, http.MethodGet, LeasesPath(namespace), nil, &leases)
+	for _, lease := range leases.Items {
+		names = append(names, lease.Metadata.Name)
+	}
+	return names, err
+}
+
+// LeastVerbs returns those that the backend's page asks for.
+func LeastVerbs() []string { return []string{"get", "list", "watch", "create", "patch", "delete"} }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 const entriesAnnotation = "coord/entries"
@@ -84,6 +85,9 @@ func (kubernetes) expireSession(ctx context.Context, s *Server, e Entry) error {
 		return err
 	}
 	for _, line := range lines.Items {
+		if !strings.Contains(line.Metadata.Annotations[entriesAnnotation], e.Session) {
+			continue // It may be one that another test has damaged.
+		}
 		if err := s.removeEntries(ctx, line, func(other Entry) bool { return other.Session == e.Session }); err != nil {
 			return err
 		}

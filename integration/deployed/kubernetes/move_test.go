@@ -1,0 +1,74 @@
+package kubernetes
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/move"
+)
+
+func (s *scene) move(from, to string) *move.Move {
+	m, err := move.Parse(from + " to " + to)
+	s.Must(err)
+	return m
+}
+
+// switchUnder has a holder let go for a switch, and returns its next hold.
+func (s *scene) switchUnder(m *move.Move, session coord.Session) coord.Hold {
+	s.Helper()
+	before := s.lock(session, "/jobs/billing")
+	s.Go(func() {
+		<-before.Context().Done()
+		_ = before.Release() // It reports the loss.
+	})
+	s.Must(fixture.ErrOf(m.Switch(s.Ctx, move.Options{})))
+	after := s.lock(session, "/jobs/billing")
+	if after.Token() <= before.Token() {
+		s.Errorf("the token %d follows %d", after.Token(), before.Token())
+	}
+	return after
+}
+
+func TestMoveToKubernetes(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []testserver.Kind{testserver.ZooKeeper, testserver.Etcd} {
+		t.Run(kind.String(), func(t *testing.T) {
+			s := newScene(t)
+			from, to := testserver.Shared(t, kind).URL(s.Namespace), s.urlAt(s.Server.Addr(), "/app")
+			m, old := s.move(from, to), s.OpenURL(from)
+			s.lock(old, "/jobs/billing")
+
+			s.Must(fixture.ErrOf(old.Nodes().Create(s.Ctx, "/config", []byte("data"))))
+			err := m.Start(s.Ctx, move.Options{})
+			if s.WantErr(err, move.ErrConflict); !strings.Contains(err.Error(), `FROM has nodes, such as "/config", and the backend of TO cannot take any`) {
+				t.Errorf("the error %q does not say why", err)
+			}
+
+			s.Must(old.Nodes().Delete(s.Ctx, "/config"))
+			s.Must(m.Start(s.Ctx, move.Options{}))
+			s.Must(old.Close())
+			s.switchUnder(m, s.OpenURL(from+" to "+to))
+			s.WantErr(fixture.ErrOf(s.OpenURL(to).Mutex("/jobs/billing").TryLock(s.Ctx)), coord.ErrLocked)
+		})
+	}
+}
+
+func TestMoveFromKubernetesWaitsOutTheDead(t *testing.T) {
+	s := newScene(t)
+	from, to := s.urlAt(s.Server.Addr(), "/app", lasting), testserver.Shared(t, testserver.Etcd).URL(s.Namespace)
+	m := s.move(from, to)
+	s.Must(m.Start(s.Ctx, move.Options{}))
+	proxy := fixture.Proxy(s, s.Server.Addr())
+	dead := s.OpenURL(s.urlAt(proxy.Addr(), "/app", brief) + " to " + to)
+	s.Cleanup(proxy.Heal)
+	s.lock(dead, "/other")
+	s.Eventually("the session to be ready", func() bool {
+		status, err := m.Status(s.Ctx)
+		return err == nil && len(status.Sessions) == 1 && status.Sessions[0].Ready
+	})
+	proxy.Refuse()
+	s.switchUnder(m, s.OpenURL(from+" to "+to))
+}

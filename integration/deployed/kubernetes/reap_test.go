@@ -1,0 +1,131 @@
+package kubernetes
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/recipes/semaphore"
+)
+
+func TestCutOffHolderIsToldFirst(t *testing.T) {
+	s := newScene(t)
+	holder, crash := s.openMortal()
+	hold := s.lock(holder, "/lock")
+	crash()
+	next := s.lock(s.open(lasting), "/lock")
+	if hold.Context().Err() == nil || time.Now().Before(hold.Deadline()) || next.Token() <= hold.Token() {
+		t.Errorf("the token %d was granted while %d had until %v", next.Token(), hold.Token(), hold.Deadline())
+	}
+}
+
+func TestTryLockGetsPastTheLongDead(t *testing.T) {
+	s := newScene(t)
+	dead, crash := s.openMortal()
+	hold := s.lock(dead, "/lock")
+	permits := func(session coord.Session) error {
+		pool, err := semaphore.New(session, "/pool", 2)
+		s.Must(err)
+		return fixture.ErrOf(pool.TryAcquire(s.Ctx, 2))
+	}
+	s.Must(permits(dead))
+	crash()
+	// A renewal whose answer was lost may have been stamped up to a period later.
+	s.Eventually("the holder to be long dead", func() bool { return hold.Err() != nil && time.Since(hold.Deadline()) > dead.Timeout()/2 })
+	s.Must(fixture.ErrOf(s.open(lasting).Mutex("/lock").TryLock(s.Ctx)))
+	s.Must(permits(s.open(lasting)))
+}
+
+// The holder's clock seems to be years behind, so its lease looks overdue at each renewal.
+func TestWrongClockEndsNoLease(t *testing.T) {
+	s := newScene(t)
+	hold := s.lock(s.open("session_timeout=8s"), "/lock")
+	names, err := s.Server.LeaseNames(s.Ctx, s.scope)
+	s.Must(err)
+	session := names[slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, "coord-session-") })]
+	trier := s.open(lasting)
+	for range 2 {
+		patch := map[string]map[string]string{"spec": {"renewTime": "2001-01-01T00:00:00.000000Z"}}
+		s.Must(s.Server.API(s.Ctx, http.MethodPatch, testserver.LeasesPath(s.scope)+"/"+session, patch, nil))
+		s.WantErr(fixture.ErrOf(trier.Mutex("/lock").TryLock(s.Ctx)), coord.ErrLocked)
+	}
+	s.Must(hold.Release())
+}
+
+func TestDeadWaitersAreReapedSideBySide(t *testing.T) {
+	s := newScene(t)
+	const dead = 30 // One timeout for each three would outlast the test's patience.
+	proxy := fixture.Proxy(s, s.Server.Addr())
+	survivor := s.open(lasting)
+	hold := s.lock(survivor, "/lock")
+	for range dead {
+		session := s.OpenURL(s.urlAt(proxy.Addr(), "", "session_timeout=10s"))
+		s.Go(func() { _, _ = session.Mutex("/lock").Lock(s.Ctx) })
+	}
+	s.AwaitLine(survivor.Mutex("/lock"), 1+dead)
+	proxy.Refuse()
+	s.Cleanup(proxy.Heal)
+	s.Must(hold.Release())
+	s.lock(survivor, "/lock")
+}
+
+func TestObserverAloneSeesADeadLeaderGo(t *testing.T) {
+	s := newScene(t)
+	holder, crash := s.openMortal()
+	s.lock(holder, "/lock")
+	crash()
+	s.AwaitLine(s.open(lasting).Mutex("/lock"), 0)
+}
+
+func TestWhatTheDeadLeaveIsTidiedAway(t *testing.T) {
+	s := newScene(t)
+	holder, crashHolder := s.openMortal()
+	for i := range 120 { // That is more than a page.
+		s.lock(holder, fmt.Sprint("/order/", i))
+	}
+	idler, crashIdler := s.openMortal()
+	crashHolder()
+	crashIdler()
+	s.Eventually("both to be lost", func() bool { return holder.State() == coord.Lost && idler.State() == coord.Lost })
+	tidier := s.open("session_timeout=6s")
+	kept := s.lock(tidier, "/kept")
+	fixture.AwaitEqual(s.Fixture, "the number of objects", 2, s.objects)
+	s.Must(kept.Err())
+	s.Must(tidier.Close())
+	if left := s.objects(); left > 0 {
+		t.Errorf("%d objects are left after Close", left)
+	}
+}
+
+func TestTokenFileIsFollowed(t *testing.T) {
+	s := newScene(t)
+	file := filepath.Join(t.TempDir(), "token")
+	replace := func(token string) {
+		s.Must(os.WriteFile(file+".new", []byte(token), 0o600))
+		s.Must(os.Rename(file+".new", file))
+	}
+	replace(s.token)
+	session := s.open(lasting, "token_file="+file)
+	hold := s.lock(session, "/lock")
+
+	replace(s.account("successor"))
+	s.Must(s.Server.API(s.Ctx, http.MethodDelete, "/api/v1/namespaces/"+s.scope+"/serviceaccounts/sessions", nil, nil))
+	s.Eventually("the first token to be turned away", func() bool {
+		other, err := s.TryOpenURL(s.urlAt(s.Server.Addr(), ""))
+		if err == nil {
+			_ = other.Close()
+		}
+		return errors.Is(err, coord.ErrDenied)
+	})
+	s.lock(session, "/other")
+	s.Must(hold.Release())
+}

@@ -1,0 +1,82 @@
+package kubernetes
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/conformance/faultproxy"
+	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/internal/rig/testserver"
+)
+
+func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
+
+// brief is the timeout of a session that is meant to expire, and lasting that of one which
+// must not, and which does not tidy up while a test lasts.
+const (
+	brief   = "session_timeout=4s"
+	lasting = "session_timeout=10m"
+)
+
+// A scene has a Kubernetes namespace of its own, so that no other test's session reaps for it.
+type scene struct {
+	*fixture.Fixture
+	scope, token string
+}
+
+func newScene(t *testing.T) *scene {
+	s := newSharedScene(t)
+	s.scope = s.Namespace[1:]
+	s.token = s.account("sessions")
+	return s
+}
+
+// newSharedScene is in the Kubernetes namespace of the rig's operator and schedulers, with no namespace inside.
+func newSharedScene(t *testing.T) *scene {
+	t.Parallel()
+	server := testserver.Shared(t, testserver.Kubernetes)
+	return &scene{fixture.New(t, server, time.Minute), testserver.Account, server.Credentials().Token}
+}
+
+func (s *scene) account(name string) (token string) {
+	token, err := s.Server.KubernetesAccount(s.Ctx, s.scope, name, testserver.LeastVerbs()...)
+	s.Must(err)
+	return token
+}
+
+func (s *scene) urlAt(addr, namespace string, params ...string) string {
+	if !strings.Contains(strings.Join(params, "&"), "token_file=") {
+		params = append(params, "token="+s.token)
+	}
+	return strings.Replace(s.Server.URLAt([]string{addr}, namespace, params...), addr+"/"+testserver.Account, addr+"/"+s.scope, 1)
+}
+
+func (s *scene) open(params ...string) coord.Session {
+	s.Helper()
+	return s.OpenURL(s.urlAt(s.Server.Addr(), "", params...))
+}
+
+// openMortal returns a session that lasts until crash cuts it off for good.
+func (s *scene) openMortal(params ...string) (_ coord.Session, crash func()) {
+	s.Helper()
+	proxy := fixture.Proxy(s, s.Server.Addr())
+	session := s.OpenURL(s.urlAt(proxy.Addr(), "", append(params, brief)...))
+	s.Cleanup(proxy.Heal) // Close would wait for an answer.
+	return session, func() { proxy.Drop(faultproxy.Both) }
+}
+
+func (s *scene) lock(session coord.Session, path string) coord.Hold {
+	s.Helper()
+	hold, err := session.Mutex(path).Lock(s.Ctx)
+	s.Must(err)
+	return hold
+}
+
+func (s *scene) objects() int {
+	names, err := s.Server.LeaseNames(s.Ctx, s.scope)
+	s.Must(err)
+	return len(names)
+}
