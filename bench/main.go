@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	only    = flag.String("backend", "", "measure only this backend: zookeeper, etcd or consul")
+	only    = flag.String("backend", "", "measure only this backend: zookeeper, etcd, consul or kubernetes")
 	match   = flag.String("load", "", "measure only the loads or scale runs whose name contains this")
 	rounds  = flag.Int("rounds", 5, "turns for each side")
 	window  = flag.Duration("window", time.Second, "length of a turn")
@@ -47,7 +47,7 @@ func run() error {
 		return *only != "" && !strings.EqualFold(*only, k.String())
 	})
 	switch {
-	case len(kinds) == 0:
+	case len(kinds) == 0 && (!wantsKubernetes() || flag.NArg() > 0):
 		return fmt.Errorf("unknown backend %q", *only)
 	case *rounds < 1 || *window <= 0:
 		return errors.New("-rounds and -window must be above zero")
@@ -64,7 +64,7 @@ func run() error {
 	}
 	switch args := strings.Join(flag.Args(), " "); args {
 	case "":
-		return speed(ctx, kinds)
+		return errors.Join(speed(ctx, kinds), kubernetes(ctx))
 	case "scale":
 		return scale(ctx, kinds)
 	default:

@@ -48,6 +48,9 @@ type cell struct {
 }
 
 func speed(ctx context.Context, kinds []testserver.Kind) error {
+	if len(kinds) == 0 {
+		return nil
+	}
 	var cells []cell
 	fmt.Print(tableHead)
 	for _, kind := range kinds {
