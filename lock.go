@@ -24,7 +24,8 @@ import (
 type Mutex interface {
 	// Lock waits for the lock. ctx bounds the wait, not the hold.
 	Lock(ctx context.Context) (Hold, error)
-	// TryLock returns ErrLocked if anyone is ahead.
+	// TryLock returns ErrLocked if anyone is ahead. On PostgreSQL and Kubernetes, if
+	// their lease is overdue, it first waits up to that lease's timeout to see it end.
 	TryLock(ctx context.Context) (Hold, error)
 	// Do runs fn under the lock, with a context that ends with ctx or the hold.
 	// It returns fn's error, joined with ErrLost if the hold ended first.

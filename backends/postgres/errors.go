@@ -13,16 +13,15 @@ import (
 
 // SQLSTATE codes, and classes of them.
 const (
-	protocolViolation    = "08P01" // PgBouncer's code for everything
-	readOnlyTransaction  = "25006"
-	badAuthorization     = "28"
-	noDatabase           = "3D000"
-	noSchema             = "3F000"
-	noRight              = "42501"
-	noTable              = "42P01"
-	lockTimeout          = "55P03"
-	operatorIntervention = "57"
-	idleTimeout          = "57P05"
+	protocolViolation   = "08P01" // PgBouncer's code for everything
+	readOnlyTransaction = "25006"
+	badAuthorization    = "28"
+	noDatabase          = "3D000"
+	noSchema            = "3F000"
+	noRight             = "42501"
+	noTable             = "42P01"
+	lockTimeout         = "55P03"
+	idleTimeout         = "57P05"
 )
 
 func sqlState(err error) string {
@@ -53,6 +52,10 @@ func translate(err error) error {
 	return err
 }
 
+func poolerSays(err error, texts ...string) bool {
+	return hasState(err, protocolViolation) && slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(err.Error(), text) })
+}
+
 // A readOnlyError says that every host has answered, and none is a primary. That is final only
 // for a new lease. One that is open rides a failover out.
 type readOnlyError struct{ hosts error }
@@ -65,18 +68,14 @@ func (e readOnlyError) Error() string {
 func translateDial(failures []error) error {
 	all := errors.Join(failures...)
 	for _, err := range failures {
-		pooler := ""
-		if hasState(err, protocolViolation) {
-			pooler = err.Error()
-		}
 		switch {
-		case hasState(err, badAuthorization, noRight), strings.Contains(pooler, "authentication failed"), strings.Contains(pooler, "no such user"):
+		case hasState(err, badAuthorization, noRight), poolerSays(err, "authentication failed", "no such user", "SSL required"):
 			return fmt.Errorf("%w: %w", driver.ErrDenied, err)
-		case hasState(err, noDatabase), strings.Contains(pooler, "no such database"):
+		case hasState(err, noDatabase), poolerSays(err, "no such database"):
 			return fmt.Errorf("%w: %w; create the database, or name another in the URL", driver.ErrRefused, err)
-		case hasState(err, "22", "42"), strings.Contains(pooler, "unsupported startup parameter"):
+		case hasState(err, "22", "42"), poolerSays(err, "unsupported startup parameter"):
 			return fmt.Errorf("%w: %w; a URL parameter that the client does not know goes to the server", driver.ErrRefused, err)
-		case strings.Contains(err.Error(), "server refused TLS connection") && !strings.Contains(err.Error(), "\n"):
+		case strings.HasSuffix(err.Error(), "server refused TLS connection"): // pgx has no type for it.
 			return fmt.Errorf("%w: %w", driver.ErrDenied, err)
 		}
 	}

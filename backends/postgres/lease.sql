@@ -2,8 +2,8 @@
 -- So a client that is frozen or cut off holds no lock. A procedure that has a _failure sets
 -- it to the reason why it has changed nothing; an error would fill the server's log.
 
--- begin overrides whatever the server, the database or the role has set.
-CREATE PROCEDURE coord.begin() LANGUAGE plpgsql AS $$
+-- set_up begins a transaction, overriding what the server, the database or the role has set.
+CREATE PROCEDURE coord.set_up() LANGUAGE plpgsql AS $$
 BEGIN
 	IF current_setting('transaction_isolation') <> 'read committed' THEN
 		COMMIT;
@@ -29,19 +29,22 @@ BEGIN
 END $$;
 
 -- take_turn begins a write. A server that has just started may be a standby or a backup
--- that lacks some commits, so tokens first leap past any that those could have drawn: by a
--- billion, or to the microseconds since 2026 if that is more, since a leap can be lost too.
+-- that lacks some commits, so tokens first leap past any that those could have drawn: to the
+-- microseconds since 2026, which pass faster than tokens are drawn. If the clock has been
+-- set back, they leap by a billion.
 CREATE PROCEDURE coord.take_turn() LANGUAGE plpgsql AS $$
 DECLARE
-	_boot timestamptz;
+	_boot  timestamptz;
+	_clock bigint;
+	_token bigint;
 BEGIN
 	LOOP
-		CALL coord.begin();
+		CALL coord.set_up();
 		SELECT boot INTO STRICT _boot FROM coord.state FOR UPDATE;
 		EXIT WHEN _boot = pg_postmaster_start_time();
-		PERFORM setval('coord.tokens', greatest(
-			nextval('coord.tokens') + 1000000000,
-			(extract(epoch FROM now() - '2026-01-01 00:00 UTC') * 1000000)::bigint));
+		_clock := extract(epoch FROM clock_timestamp() - '2026-01-01 00:00 UTC') * 1000000;
+		_token := nextval('coord.tokens');
+		PERFORM setval('coord.tokens', CASE WHEN _clock > _token THEN _clock ELSE _token + 1000000000 END);
 		UPDATE coord.state SET boot = pg_postmaster_start_time() WHERE boot IS NOT DISTINCT FROM _boot;
 		COMMIT;
 	END LOOP;
@@ -71,7 +74,7 @@ END $$;
 
 CREATE PROCEDURE coord.renew_lease(_lease text, _beat bigint, INOUT _failure text = NULL) LANGUAGE plpgsql AS $$
 BEGIN
-	CALL coord.begin();
+	CALL coord.set_up();
 	UPDATE coord.leases SET beat = _beat, renewed = now() WHERE id = _lease;
 	_failure := CASE WHEN NOT FOUND THEN 'lease gone' END;
 	COMMIT;

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -51,7 +50,8 @@ func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, err
 		return &pgconn.DeadlineContextWatcherHandler{Conn: c.Conn()}
 	}
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		k.unconfirmed = k.unconfirmed || strings.HasPrefix(notice.Code, operatorIntervention)
+		// The warning has no code of its own, and its text is in the server's language.
+		k.unconfirmed = k.unconfirmed || notice.Routine == "SyncRepWaitForLSN" && notice.SeverityUnlocalized == "WARNING"
 	}
 	config.OnNotification, config.ValidateConnect = nil, nil
 	if config.RuntimeParams["application_name"] == "" {
@@ -82,7 +82,8 @@ func (k *link) inspect(ctx context.Context) error {
 	const sql = `SELECT current_setting('transaction_read_only')::boolean,
 		CASE WHEN pg_backend_pid() = $1 THEN set_config('statement_timeout', '0', false) END IS NOT NULL`
 	server, err := only(queryLink[struct{ ReadOnly, Direct bool }](ctx, k, sql, int64(k.PgConn().PID())))
-	if k.direct = server.Direct; server.ReadOnly {
+	// A standby answers no query at all if its default is to be serializable.
+	if k.direct = server.Direct; server.ReadOnly || err != nil && k.PgConn().ParameterStatus("in_hot_standby") == "on" {
 		return errReadOnly
 	}
 	return err

@@ -1,5 +1,5 @@
 // Coord runs commands under distributed locks and elections, shows who holds
-// what, and reads and writes nodes, on ZooKeeper, etcd and Consul.
+// what, and reads and writes nodes, on ZooKeeper, etcd, Consul, PostgreSQL and Kubernetes.
 //
 // Run "coord help" for its manual.
 package main
@@ -46,14 +46,16 @@ func (a *app) command() *cobra.Command {
 	cobra.MousetrapHelpText = ""
 	root := &cobra.Command{
 		Use:   "coord",
-		Short: "Locks and leader election on ZooKeeper, etcd and Consul",
-		Long: `Locks and leader election on ZooKeeper, etcd and Consul.
+		Short: "Locks and leader election on ZooKeeper, etcd, Consul, PostgreSQL and Kubernetes",
+		Long: `Locks and leader election on ZooKeeper, etcd, Consul, PostgreSQL and Kubernetes.
 
 The servers are named by --url or by ` + urlVariable + `:
 
   zk://[user:password@]host[:port][,host[:port]...][/namespace][?name=value&...]
   etcd://...
   consul://...
+  postgres://[user:password@]host[:port][,...]/database[/namespace][?...]
+  kubernetes://[host:port]/kubernetes-namespace[/namespace][?...]
 
 Run "coord help exit-codes" for the exit codes.`,
 		Example: `  export COORD_URL=etcd://host1,host2,host3/billing
@@ -73,7 +75,7 @@ Run "coord help exit-codes" for the exit codes.`,
 	root.AddCommand(
 		a.lockCommand(), a.electCommand(), a.cronCommand(), a.statusCommand(), a.locksCommand(), a.revokeCommand(), a.breakCommand(),
 		a.getCommand(), a.setCommand(), a.lsCommand(), a.rmCommand(), a.counterCommand(), a.exportCommand(), a.importCommand(),
-		a.moveCommand(), a.tokensCommand(),
+		a.moveCommand(), a.tokensCommand(), schemaCommand(),
 		&cobra.Command{
 			Use:   "version",
 			Short: "Print the version",

@@ -38,8 +38,13 @@ func inLane(t *testing.T, name string, test func(*testing.T)) {
 
 // TestAFleetMoves comes first, since its long leases can bear servers that have just started.
 func TestAFleetMoves(t *testing.T) {
+	pairs := [][2]testserver.Kind{{testserver.ZooKeeper, testserver.Postgres}, {testserver.Postgres, testserver.Etcd}}
 	for n := range 6 {
 		from, to := pairNumber(n)
+		pairs = append(pairs, [2]testserver.Kind{from, to})
+	}
+	for _, pair := range pairs {
+		from, to := pair[0], pair[1]
 		inLane(t, fmt.Sprint(from, "-", to), func(t *testing.T) {
 			f := between(t, from, to).newFleet(longTimeout)
 			result := f.mustSwitch()

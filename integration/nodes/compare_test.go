@@ -39,10 +39,11 @@ func TestBackendsBehaveAsZooKeeperDoes(t *testing.T) {
 	t.Parallel()
 	reference := testserver.Shared(t, testserver.ZooKeeper)
 	etcd, consul := testserver.Shared(t, testserver.Etcd), testserver.Shared(t, testserver.Consul)
+	postgres := testserver.Shared(t, testserver.Postgres)
 	rapid.Check(t, func(t *rapid.T) {
 		namespace := testserver.Namespace()
 		c := &comparison{paths: slices.Clone(namedPaths)}
-		for _, url := range []string{reference.URL(namespace), etcd.URL(namespace), consul.URL(namespace), memory.NewURL()} {
+		for _, url := range []string{reference.URL(namespace), etcd.URL(namespace), consul.URL(namespace), postgres.URL(namespace), memory.NewURL()} {
 			b := &subject{url: url}
 			b.open(t, 0)
 			b.open(t, 1)
@@ -65,7 +66,7 @@ func TestBackendsBehaveAsZooKeeperDoes(t *testing.T) {
 }
 
 func (b *subject) connect(t *rapid.T) coord.Session {
-	session, err := coord.Open(t.Context(), b.url+"?session_timeout=40s")
+	session, err := coord.Open(t.Context(), b.url, coord.WithSessionTimeout(40*time.Second))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -16,7 +16,7 @@ func dependencies(t *testing.T, packages ...string) []string {
 
 func TestCoreImportsOnlyTheStandardLibrary(t *testing.T) {
 	t.Parallel()
-	if others := dependencies(t, ".", "./driver", "./backends/memory"); len(others) > 0 {
+	if others := dependencies(t, ".", "./driver", "./backends/memory", "./backends/kubernetes"); len(others) > 0 {
 		t.Errorf("the core links %v", others)
 	}
 }
@@ -27,8 +27,9 @@ func TestBackendLinksOnlyItsOwnClient(t *testing.T) {
 		"./backends/zookeeper": "github.com/go-zookeeper/",
 		"./backends/etcd":      "go.etcd.io/",
 		"./backends/consul":    "github.com/hashicorp/",
+		"./backends/postgres":  "github.com/jackc/",
 	}
-	for _, pkg := range []string{"./backends/zookeeper", "./backends/etcd", "./backends/consul", "./otelcoord"} {
+	for _, pkg := range []string{"./backends/zookeeper", "./backends/etcd", "./backends/consul", "./backends/postgres", "./otelcoord"} {
 		linked := dependencies(t, pkg)
 		for owner, client := range clients {
 			links := slices.ContainsFunc(linked, func(m string) bool { return strings.HasPrefix(m, client) })
@@ -36,6 +37,14 @@ func TestBackendLinksOnlyItsOwnClient(t *testing.T) {
 				t.Errorf("%s links %s...: %v", pkg, client, links)
 			}
 		}
+	}
+}
+
+// They show that package driver is enough for a backend written elsewhere.
+func TestPostgresAndKubernetesImportNothingInternal(t *testing.T) {
+	t.Parallel()
+	if deps := run(t, root, nil, "go", "list", "-deps", "./backends/postgres", "./backends/kubernetes"); strings.Contains(deps, module+"/internal") {
+		t.Errorf("they depend on an internal package:\n%s", deps)
 	}
 }
 

@@ -19,7 +19,7 @@ func TestNoGoroutineOutlivesClose(t *testing.T) {
 		checkClose(t, memory.NewURL(), func(coord.Session) {})
 		checkClose(t, memory.NewURL(), memory.Disconnect)
 	})
-	for _, kind := range testserver.Kinds() {
+	for _, kind := range append(testserver.Kinds(), testserver.Postgres) {
 		t.Run(kind.String(), func(t *testing.T) {
 			server := testserver.Shared(t, kind)
 			checkClose(t, server.URL(testserver.Namespace()), func(coord.Session) {})

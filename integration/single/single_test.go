@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
 // parallel, and each has one subtest for a server.
 
 func TestConformance(t *testing.T) {
-	fixture.OnEach(t, append(testserver.Kinds(), testserver.Etcd34), func(t *testing.T, kind testserver.Kind) {
+	fixture.OnEach(t, append(testserver.Kinds(), testserver.Etcd34, testserver.Postgres), func(t *testing.T, kind testserver.Kind) {
 		conformance.Run(t, harness.Busy(testserver.Shared(t, kind)))
 	})
 	t.Run("native_locks", func(t *testing.T) {

@@ -9,9 +9,7 @@ import (
 // outwaitOverdue waits for the end of any dead lease in a line, on a server that leaves
 // that to its clients. It reports whether the line is worth another try.
 func (s *Session) outwaitOverdue(ctx context.Context, path string) (waited bool) {
-	s.mu.Lock()
-	l := s.lease
-	s.mu.Unlock()
+	l := s.status().lease
 	reaper, ok := driver.As[driver.Reaper](l.drv)
 	if !ok {
 		return false

@@ -36,7 +36,7 @@ func silence(host *faultproxy.Proxy) { host.Drop(faultproxy.Both) }
 
 func TestOpenWithinASecond(t *testing.T) {
 	faults := map[string]func(*faultproxy.Proxy){"silent": silence, "dead": (*faultproxy.Proxy).Refuse}
-	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
+	fixture.OnEach(t, append(testserver.Kinds(), testserver.Postgres), func(t *testing.T, kind testserver.Kind) {
 		for name, fault := range faults {
 			for _, hosts := range []int{3, 5} {
 				t.Run(fmt.Sprint(name, " of ", hosts), func(t *testing.T) {
@@ -69,7 +69,7 @@ func (s *scene) openWithinASecond(addrs []string) {
 // The host in use falls silent, and of five one more: whichever the driver would try next.
 func TestAHoldOutlastsSilentHosts(t *testing.T) {
 	const timeout = 6 * time.Second
-	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
+	fixture.OnEach(t, append(testserver.Kinds(), testserver.Postgres), func(t *testing.T, kind testserver.Kind) {
 		for _, c := range []struct{ hosts, also int }{{3, 0}, {5, 1}, {5, 2}, {5, 3}, {5, 4}} {
 			t.Run(fmt.Sprint(c.hosts, " hosts, also ", c.also), func(t *testing.T) {
 				t.Parallel()

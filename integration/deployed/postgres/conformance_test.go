@@ -1,20 +1,26 @@
 package postgres
 
 import (
-	"os"
 	"testing"
 
+	"github.com/coord/coord/backends/postgres"
 	"github.com/coord/coord/conformance"
+	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/rig/harness"
 	"github.com/coord/coord/internal/rig/testserver"
 )
 
-func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
-
-func TestDirect(t *testing.T) {
-	conformance.Run(t, harness.Busy(testserver.New(t, testserver.Postgres, testserver.Options{})))
+// hostile are settings that the driver must override.
+var hostile = []string{
+	"synchronous_commit=off", "wal_writer_delay=10s", "default_transaction_isolation=serializable",
+	"client_min_messages=error", "bytea_output=escape", "search_path=''",
 }
 
+// The role has only what an administrator's SQL grants it.
 func TestConformanceThroughPgBouncer(t *testing.T) {
-	conformance.Run(t, harness.Busy(testserver.New(t, testserver.PgBouncer, testserver.Options{})))
+	server := testserver.New(t, testserver.PgBouncer, testserver.Options{Secure: true, Args: hostile})
+	for _, sql := range []string{"REVOKE CREATE ON DATABASE coord FROM coord", postgres.Schema(testserver.Account)} {
+		fixture.Must(t, server.SQL(t.Context(), testserver.Account, sql))
+	}
+	conformance.Run(t, harness.Busy(server))
 }

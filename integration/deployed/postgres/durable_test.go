@@ -1,0 +1,103 @@
+package postgres
+
+import (
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/internal/rig/testserver"
+)
+
+func TestWritesOutlastACrashWhateverTheDefault(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testserver.Options{Args: hostile})
+	session := s.Open()
+	hold := s.lock(session, "/job")
+	s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/last", nil)))
+	s.Must(s.Server.Restart())
+
+	other := s.Open()
+	s.Must(fixture.ErrOf(other.Nodes().Get(s.Ctx, "/last")))
+	s.WantErr(fixture.ErrOf(other.Mutex("/job").TryLock(s.Ctx)), coord.ErrLocked)
+	s.Must(hold.Release())
+}
+
+func TestAFailoverThatLosesCommits(t *testing.T) {
+	t.Parallel()
+	t.Run("and a leap of the tokens", func(t *testing.T) {
+		t.Parallel()
+		loseCommits(t, func(s scene) { s.Must(s.Server.Members()[0].Restart()) })
+	})
+	t.Run("to a clock that is behind", func(t *testing.T) {
+		t.Parallel()
+		loseCommits(t, func(s scene) { s.stepClock(-time.Hour) })
+	})
+}
+
+// loseCommits promotes a standby that has heard nothing since just before the upset.
+func loseCommits(t *testing.T, upset func(scene)) {
+	s := newScene(t, testserver.Options{Cluster: true, Asynchronous: true, FakeClock: true})
+	session := s.Open(persistent)
+	released := s.lock(session, "/released")
+	standbys, err := s.Server.Followers()
+	s.Must(err)
+	behind := standbys[0]
+	s.Eventually("the standby to have the entry", func() bool {
+		return s.count("SELECT count(*) FROM pg_stat_replication WHERE replay_lsn >= pg_current_wal_flush_lsn()") == len(standbys)
+	})
+	s.Must(behind.Isolate())
+
+	upset(s)
+	s.Must(released.Release())
+	for range 100 {
+		s.tokenOf(session, "/job")
+	}
+	lost := s.lock(session, "/job")
+	s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/lost", nil)))
+	s.Must(behind.Promote())
+
+	rival := s.Open()
+	s.WantErr(fixture.ErrOf(rival.Nodes().Get(s.Ctx, "/lost")), coord.ErrNoNode)
+	if token := s.tokenOf(rival, "/job"); token <= lost.Token() {
+		s.Errorf("the token %d follows %d", token, lost.Token())
+	}
+	fixture.Receive(s.Fixture, lost.Context().Done(), "the holder to hear that its entry has gone")
+	s.tokenOf(rival, "/released") // Its entry came back, and its session is alive.
+}
+
+func TestACommitThatNoStandbyHasConfirmedIsInDoubt(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testserver.Options{Cluster: true, Args: []string{"synchronous_commit=local", "client_min_messages=error"}})
+	nodes := s.Open().Nodes()
+	s.Must(fixture.ErrOf(nodes.Create(s.Ctx, "/n", nil)))
+	s.Must(s.Server.Members()[0].Isolate())
+	result := make(chan error, 1)
+	s.Go(func() { result <- fixture.ErrOf(nodes.Set(s.Ctx, "/n", []byte("unconfirmed"))) })
+
+	s.Eventually("the write to wait for a standby, and be cancelled", func() bool {
+		return s.count("SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%write_nodes%'") > 0
+	})
+	s.WantErr(fixture.Receive(s.Fixture, result, "the write's result"), coord.ErrUnknownOutcome)
+}
+
+// A transaction usually lasts until the client's last message, which here never comes.
+func TestAClientThatStopsMidRequestBlocksNobody(t *testing.T) {
+	t.Parallel()
+	s := sharedScene(t)
+	session := s.Open()
+	frozen, err := pgconn.Connect(s.Ctx, s.Server.AdminURL(testserver.Account))
+	s.Must(err)
+	defer frozen.Conn().Close()
+	wire := frozen.Frontend()
+	wire.Send(&pgproto3.Parse{Query: "CALL coord.open_lease('frozen', '', '1 hour')"})
+	wire.Send(&pgproto3.Bind{})
+	wire.Send(&pgproto3.Execute{})
+	s.Must(wire.Flush())
+
+	s.Eventually("the write to commit", func() bool { return s.count("SELECT count(*) FROM coord.leases WHERE id = 'frozen'") == 1 })
+	s.tokenOf(session, "/job")
+}
