@@ -20,13 +20,9 @@ const (
 	retryPeriod = 2 * time.Second
 )
 
-func wantsKubernetes() bool {
-	return *only == "" || strings.EqualFold(*only, testserver.Kubernetes.String())
-}
-
 // kubernetes times how long a lock is free after a clean release, with one rival waiting.
 func kubernetes(ctx context.Context) error {
-	if !wantsKubernetes() || !strings.Contains(handOverLoad, *match) {
+	if !wants(testserver.Kubernetes) || !strings.Contains(handOverLoad, *match) {
 		return nil
 	}
 	r, err := newRig(testserver.Kubernetes, testserver.Options{})

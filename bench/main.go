@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	only    = flag.String("backend", "", "measure only this backend: zookeeper, etcd, consul or kubernetes")
+	only    = flag.String("backend", "", "measure only this backend: zookeeper, etcd, consul, postgres or kubernetes")
 	match   = flag.String("load", "", "measure only the loads or scale runs whose name contains this")
 	rounds  = flag.Int("rounds", 5, "turns for each side")
 	window  = flag.Duration("window", time.Second, "length of a turn")
@@ -40,14 +40,18 @@ func main() {
 	}
 }
 
+func wants(kind testserver.Kind) bool { return *only == "" || strings.EqualFold(*only, kind.String()) }
+
+func wanted(kinds ...testserver.Kind) []testserver.Kind {
+	return slices.DeleteFunc(kinds, func(kind testserver.Kind) bool { return !wants(kind) })
+}
+
 func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	kinds := slices.DeleteFunc(testserver.Kinds(), func(k testserver.Kind) bool {
-		return *only != "" && !strings.EqualFold(*only, k.String())
-	})
+	kinds := wanted(testserver.Kinds()...)
 	switch {
-	case len(kinds) == 0 && (!wantsKubernetes() || flag.NArg() > 0):
+	case len(kinds) == 0 && !wants(testserver.Postgres) && (!wants(testserver.Kubernetes) || flag.NArg() > 0):
 		return fmt.Errorf("unknown backend %q", *only)
 	case *rounds < 1 || *window <= 0:
 		return errors.New("-rounds and -window must be above zero")
@@ -64,9 +68,9 @@ func run() error {
 	}
 	switch args := strings.Join(flag.Args(), " "); args {
 	case "":
-		return errors.Join(speed(ctx, kinds), kubernetes(ctx))
+		return errors.Join(speed(ctx, kinds), postgres(ctx), kubernetes(ctx))
 	case "scale":
-		return scale(ctx, kinds)
+		return scale(ctx, append(kinds, wanted(testserver.Postgres)...))
 	default:
 		return fmt.Errorf("unknown arguments %q", args)
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"text/template"
 	"time"
+
+	"github.com/coord/coord/internal/rig/testserver"
 )
 
 const tableHead = `| Server | Load | Lock | Per second | Spread | Of limit | Hand-off p50 | p99 | Longest wait |
@@ -50,18 +52,26 @@ func ratioTable(cells []cell) string {
 	table.WriteString("| Server | Load | One write | coord over | Ratio | Target | |\n|---|---|--:|---|--:|--:|---|\n")
 	for _, c := range cells {
 		for i := 1; i < len(c.sides); i++ {
-			target, verdict := 1.0, "met"
-			if i == 1 {
-				target = c.load.targets[c.kind]
-			}
-			if c.ratio(i) < target {
-				verdict = "short"
-			}
-			fmt.Fprintf(&table, "| %s | %s | %s | %s | %.2f | %.1f | %s |\n",
-				c.kind, c.load.name, ms(quantile(c.writes, 0.5)), c.sides[i].name, c.ratio(i), target, verdict)
+			fmt.Fprintf(&table, "| %s | %s | %s | %s | %.2f | %s |\n",
+				c.kind, c.load.name, ms(quantile(c.writes, 0.5)), c.sides[i].name, c.ratio(i), c.verdict(i))
 		}
 	}
 	return table.String()
+}
+
+// verdict returns the cells for the target over a side, and for whether it was met.
+func (c cell) verdict(side int) string {
+	target := 1.0
+	switch {
+	case side == 1:
+		target = c.load.targets[c.kind]
+	case c.kind == testserver.Postgres: // An advisory lock writes nothing, and is shown only for scale.
+		return " | "
+	}
+	if c.ratio(side) < target {
+		return fmt.Sprintf("%.1f | short", target)
+	}
+	return fmt.Sprintf("%.1f | met", target)
 }
 
 var chartTemplate = template.Must(template.New("").Parse(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 {{.Height}}" font-family="sans-serif" font-size="12">

@@ -45,6 +45,7 @@ var stock = map[testserver.Kind]struct {
 	testserver.ZooKeeper: {"zk.Lock", openZooKeeper},
 	testserver.Etcd:      {"concurrency.Mutex", openEtcd},
 	testserver.Consul:    {"api.Lock", openConsul},
+	testserver.Postgres:  {"a lock row", openLockRow},
 }
 
 type quiet struct{}

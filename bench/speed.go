@@ -21,15 +21,17 @@ type load struct {
 	targets              map[testserver.Kind]float64 // ours over the stock Go lock
 }
 
-func targets(zookeeper, etcd, consul float64) map[testserver.Kind]float64 {
-	return map[testserver.Kind]float64{testserver.ZooKeeper: zookeeper, testserver.Etcd: etcd, testserver.Consul: consul}
+func (l load) chosen() bool { return strings.Contains(l.name, *match) }
+
+func targets(zookeeper, etcd, consul, postgres float64) map[testserver.Kind]float64 {
+	return map[testserver.Kind]float64{testserver.ZooKeeper: zookeeper, testserver.Etcd: etcd, testserver.Consul: consul, testserver.Postgres: postgres}
 }
 
 var loads = []load{
-	{"one contender", 1, 1, targets(1.3, 1.0, 1.3)},
-	{"8 sessions", 8, 8, targets(1.6, 2.7, 2.0)},
-	{"64 sessions", 64, 64, targets(1.7, 2.2, 1.8)},
-	{"64 goroutines", 64, 1, targets(10, 10, 5)},
+	{"one contender", 1, 1, targets(1.3, 1.0, 1.3, 1.0)},
+	{"8 sessions", 8, 8, targets(1.6, 2.7, 2.0, 2.0)},
+	{"64 sessions", 64, 64, targets(1.7, 2.2, 1.8, 1.0)},
+	{"64 goroutines", 64, 1, targets(10, 10, 5, 5)},
 }
 
 // A side is one lock implementation.
@@ -51,10 +53,13 @@ func speed(ctx context.Context, kinds []testserver.Kind) error {
 	if len(kinds) == 0 {
 		return nil
 	}
+	if len(kinds) == 0 {
+		return nil
+	}
 	var cells []cell
 	fmt.Print(tableHead)
 	for _, kind := range kinds {
-		if !slices.ContainsFunc(loads, func(l load) bool { return strings.Contains(l.name, *match) }) {
+		if !slices.ContainsFunc(loads, load.chosen) {
 			break
 		}
 		measured, err := measure(ctx, kind)
@@ -96,7 +101,7 @@ func measure(ctx context.Context, kind testserver.Kind) ([]cell, error) {
 
 	var cells []cell
 	for _, l := range loads {
-		if !strings.Contains(l.name, *match) {
+		if !l.chosen() {
 			continue
 		}
 		c := cell{kind: kind, load: l, sides: sides, turns: make([][]turn, len(sides))}
@@ -160,6 +165,13 @@ func openSides(ctx context.Context, r *rig) (sides []side, write func(context.Co
 			return nil, nil, err
 		}
 		sides = append(sides, curator)
+	}
+	if r.Kind() == testserver.Postgres {
+		advisory, err := advisoryLockers(ctx, r)
+		if err != nil {
+			return nil, nil, err
+		}
+		sides = append(sides, goSide("pg_advisory_lock", func(i int, _ load) locker { return advisory[i] }))
 	}
 	return sides, clients[0].write, nil
 }

@@ -9,9 +9,10 @@ import (
 
 // protocols has, by URL scheme, what finds the requests in a client's stream.
 var protocols = map[string]func(stream *bufio.Reader, found func()) error{
-	"zk":     zooKeeperRequests,
-	"etcd":   grpcMessages,
-	"consul": httpRequests,
+	"zk":       zooKeeperRequests,
+	"etcd":     grpcMessages,
+	"consul":   httpRequests,
+	"postgres": postgresStatements,
 }
 
 func zooKeeperRequests(stream *bufio.Reader, found func()) error {
@@ -43,6 +44,27 @@ func grpcMessages(stream *bufio.Reader, found func()) error {
 			return err
 		}
 		if skip = int(binary.BigEndian.Uint32(head[:]) >> 8); head[3] == data && 0 < skip && skip < fullFrame {
+			found()
+		}
+	}
+}
+
+// postgresStatements counts the messages that run one. Only the first message has no type.
+func postgresStatements(stream *bufio.Reader, found func()) error {
+	const execute, simpleQuery = 'E', 'Q'
+	for {
+		var length int32
+		if err := binary.Read(stream, binary.BigEndian, &length); err != nil {
+			return err
+		}
+		if _, err := stream.Discard(int(length) - 4); err != nil {
+			return err
+		}
+		kind, err := stream.ReadByte()
+		if err != nil {
+			return err
+		}
+		if kind == execute || kind == simpleQuery {
 			found()
 		}
 	}
