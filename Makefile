@@ -1,4 +1,4 @@
-# The targets that need ZooKeeper, etcd and Consul get them from scripts/servers.sh.
+# The targets that need servers get them from scripts/servers.sh.
 # ARGS goes to the command: make test ARGS='-run Fencing -v'
 
 SERVERS := $(CURDIR)/scripts/servers.sh

@@ -1,5 +1,5 @@
 // Package coord provides distributed locks and leader election on ZooKeeper,
-// etcd and Consul, with one contract on all of them.
+// etcd, Consul, PostgreSQL and Kubernetes, with one contract on all of them.
 //
 // Import a backend for its side effect, and [Open] its URL:
 //

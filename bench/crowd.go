@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -146,9 +145,10 @@ func awaitLength(ctx context.Context, proxy *faultproxy.Proxy, count func() (int
 // lineCounter returns a function that counts a line's entries, with no proxy. It uses
 // the driver, since Participants would also read each entry's data.
 func (r *rig) lineCounter(ctx context.Context, path string) (func() (int, error), error) {
-	scheme, _, _ := strings.Cut(r.Kind().URL([]string{r.Addr()}, ""), ":")
-	d, _ := driver.Lookup(scheme)
-	conn, err := d.Connect(driver.Config{Hosts: []string{r.Addr()}, SessionTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})
+	d, _ := driver.Lookup(r.Kind().Scheme())
+	cfg := r.DriverConfig("")
+	cfg.Hosts, cfg.SessionTimeout, cfg.Logger = r.Addrs(), time.Minute, slog.New(slog.DiscardHandler)
+	conn, err := d.Connect(cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -39,10 +39,10 @@ func (byURL) Connect(cfg driver.Config) (driver.Conn, error) {
 	return newConn(config, cfg), nil
 }
 
-// Driver returns a driver for coord.OpenDriver that connects as config says, which
+// FromConfig returns a driver for coord.OpenDriver that connects as config says, which
 // must come from [pgx.ParseConfig] or be a pool's ConnConfig. Sessions make connections
 // of their own from a copy of it.
-func Driver(config *pgx.ConnConfig) driver.Driver {
+func FromConfig(config *pgx.ConnConfig) driver.Driver {
 	if config != nil {
 		config = config.Copy()
 	}
@@ -54,9 +54,9 @@ type byConfig struct{ config *pgx.ConnConfig }
 func (d byConfig) Connect(cfg driver.Config) (driver.Conn, error) {
 	switch {
 	case d.config == nil || d.config.BuildFrontend == nil:
-		return nil, errors.New("postgres.Driver needs a configuration from pgx.ParseConfig")
+		return nil, errors.New("postgres.FromConfig needs a configuration from pgx.ParseConfig")
 	case cfg.TLS != nil:
-		return nil, errors.New("with postgres.Driver, set TLS in the pgx configuration")
+		return nil, errors.New("with postgres.FromConfig, set TLS in the pgx configuration")
 	}
 	return newConn(d.config, cfg), nil
 }

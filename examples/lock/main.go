@@ -24,7 +24,7 @@ func main() {
 }
 
 func run(ctx context.Context, url string) error {
-	session, err := coord.Open(ctx, url) // zk://..., etcd://..., consul://... or mem://...
+	session, err := coord.Open(ctx, url) // zk://..., etcd://..., consul://..., postgres://..., kubernetes://... or mem://...
 	if err != nil {
 		return err
 	}

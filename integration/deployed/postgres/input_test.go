@@ -57,7 +57,7 @@ func TestPastedURLsReachTheSameLock(t *testing.T) {
 
 	config, err := pgx.ParseConfig(fmt.Sprintf("host=%s port=%s user=coord dbname=coord", host, port))
 	s.Must(err)
-	s.WantErr(fixture.ErrOf(s.OpenDriver(postgres.Driver(config)).Mutex("/job").TryLock(s.Ctx)), coord.ErrLocked)
+	s.WantErr(fixture.ErrOf(s.OpenDriver(postgres.FromConfig(config)).Mutex("/job").TryLock(s.Ctx)), coord.ErrLocked)
 }
 
 func TestMistakesInTheURLAreNamed(t *testing.T) {
@@ -81,7 +81,7 @@ func TestMistakesInTheURLAreNamed(t *testing.T) {
 	})
 	s := sharedScene(t)
 	s.wantRefusal(s.URL("sslmode=require"), coord.ErrDenied, "refused TLS")
-	s.WantErr(fixture.ErrOf(coord.OpenDriver(s.Ctx, postgres.Driver(new(pgx.ConnConfig)))), coord.ErrInvalid)
+	s.WantErr(fixture.ErrOf(coord.OpenDriver(s.Ctx, postgres.FromConfig(new(pgx.ConnConfig)))), coord.ErrInvalid)
 }
 
 func TestAServerThatWillNotDoSaysWhy(t *testing.T) {
