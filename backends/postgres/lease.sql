@@ -28,10 +28,10 @@ BEGIN
 	END IF;
 END $$;
 
--- take_turn begins a write. A server that has just started may be a standby or a backup
--- that lacks some commits, so tokens first leap past any that those could have drawn: to the
--- microseconds since 2026, which pass faster than tokens are drawn. If the clock has been
--- set back, they leap by a billion.
+-- take_turn begins a write. A server that has just started or loaded a dump may lack some
+-- commits, so tokens first leap past any that those could have drawn: to the microseconds
+-- since 2026, which pass faster than tokens are drawn. If the clock has been set back, they
+-- leap by a billion.
 CREATE PROCEDURE coord.take_turn() LANGUAGE plpgsql AS $$
 DECLARE
 	_boot  timestamptz;
@@ -40,12 +40,12 @@ DECLARE
 BEGIN
 	LOOP
 		CALL coord.set_up();
-		SELECT boot INTO STRICT _boot FROM coord.state FOR UPDATE;
+		SELECT CASE WHEN writer = xmin THEN boot END INTO STRICT _boot FROM coord.state FOR UPDATE;
 		EXIT WHEN _boot = pg_postmaster_start_time();
 		_clock := extract(epoch FROM clock_timestamp() - '2026-01-01 00:00 UTC') * 1000000;
 		_token := nextval('coord.tokens');
 		PERFORM setval('coord.tokens', CASE WHEN _clock > _token THEN _clock ELSE _token + 1000000000 END);
-		UPDATE coord.state SET boot = pg_postmaster_start_time() WHERE boot IS NOT DISTINCT FROM _boot;
+		UPDATE coord.state SET boot = pg_postmaster_start_time(), writer = pg_current_xact_id()::xid WHERE true;
 		COMMIT;
 	END LOOP;
 END $$;

@@ -73,7 +73,7 @@ DECLARE
 BEGIN
 	CALL coord.admit(_lease, _epoch, _failure);
 	_failure := coalesce(_failure, CASE
-		WHEN EXISTS (SELECT FROM unnest(_guards) guard WHERE NOT EXISTS (SELECT FROM coord.entries WHERE token = guard)) THEN 'no entry'
+		WHEN EXISTS (SELECT FROM unnest(_guards) guard WHERE NOT EXISTS (SELECT FROM coord.entries WHERE token = guard AND lease = _lease)) THEN 'no entry'
 		WHEN _signpost <> coalesce((SELECT version FROM coord.signposts WHERE namespace = _namespace), 0) THEN 'bad version'
 	END);
 	IF _failure IS NULL THEN

@@ -94,13 +94,17 @@ func (p *pool) run(ctx context.Context, k *link, call func(context.Context, *lin
 	if k.unconfirmed {
 		err = errUnconfirmed
 	}
-	if k.IsClosed() || k.unconfirmed || sqlState(err) == readOnlyTransaction {
-		k.close()
-		p.conn.dialer.avoid(k)
-		p.conn.closeIdle() // They lead to the same place.
-	} else {
+	switch {
+	case k.unconfirmed || hasState(err, readOnlyTransaction):
+		p.conn.closeIdle()
+	case k.IsClosed():
+		p.closeIdle(0) // The other pool's may work, and a busy server may take no new ones.
+	default:
 		p.put(k)
+		return translate(err)
 	}
+	k.close()
+	p.conn.dialer.avoid(k)
 	return translate(err)
 }
 

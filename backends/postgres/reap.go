@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"log/slog"
+	"math/rand/v2"
 	"time"
 )
 
@@ -14,18 +15,24 @@ import (
 // was renewed in the future shows that the clock was set back. The last column says when
 // another could have gone quiet, among those whose namespace overlaps $1.
 const patrolSQL = `
-	SELECT pg_postmaster_start_time(),
+	SELECT pg_postmaster_start_time(), count(*) FILTER (WHERE NOT quiet),
 		array_agg(id) FILTER (WHERE quiet), array_agg(beat) FILTER (WHERE quiet), array_agg(timeout) FILTER (WHERE quiet),
 		coalesce(min(greatest(timeout / 4 - age, timeout / 10)) FILTER (WHERE overlaps_ours), '1 day')
 	FROM coord.leases,
 		LATERAL (SELECT greatest(now() - renewed, renewed - now())) AS a (age),
 		LATERAL (SELECT age >= timeout / 4, position(namespace IN $1) = 1 OR position($1 IN namespace) = 1) AS b (quiet, overlaps_ours)`
 
-// maxPatrolPause bounds how long a new lease with a short timeout can go unnoticed.
-const maxPatrolPause = 2 * time.Second
+const (
+	// maxPatrolPause bounds how long a new lease with a short timeout can go unnoticed.
+	maxPatrolPause = 2 * time.Second
+	// fleetPatrolPause is the least, on average, between two patrols of any sessions. Each
+	// reads every lease and reaps for all, so a large fleet shares the work.
+	fleetPatrolPause = 20 * time.Millisecond
+)
 
 type patrolReport struct {
 	Boot     time.Time
+	Live     int
 	IDs      []string
 	Beats    []int64
 	Timeouts []time.Duration
@@ -44,10 +51,10 @@ func (c *conn) patrol(ctx context.Context) {
 	for pause := time.Duration(0); sleep(ctx, pause) == nil; {
 		report, err := only(read[patrolReport](ctx, c, patrolSQL, []byte(c.namespace)))
 		if pause = min(c.timeout/4, maxPatrolPause); err == nil {
+			share := rand.N(1 + 2*fleetPatrolPause*time.Duration(report.Live))
+			report.Pause = max(min(report.Pause, pause), share)
 			var overdue []pulse
-			var next time.Duration
-			due, overdue, next = report.judge(due, time.Now())
-			pause = min(pause, next)
+			due, overdue, pause = report.judge(due, time.Now())
 			err = c.reap(ctx, report.Boot, overdue)
 		}
 		if err != nil && ctx.Err() == nil {

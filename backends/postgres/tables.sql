@@ -12,7 +12,8 @@ END $$;
 CREATE TABLE coord.state (
 	version integer PRIMARY KEY,
 	salt    bytea NOT NULL, -- keeps the channels' names from roles that cannot read this
-	boot    timestamptz     -- when the server that took the last write had started
+	boot    timestamptz,    -- when the server that took the last write had started
+	writer  xid             -- the row's own xmin, unless it has been loaded from a dump
 );
 INSERT INTO coord.state VALUES (1, uuid_send(gen_random_uuid()));
 

@@ -69,6 +69,30 @@ func loseCommits(t *testing.T, upset func(scene)) {
 	s.tokenOf(rival, "/released") // Its entry came back, and its session is alive.
 }
 
+// It puts back the rows and the sequence as pg_restore would, with no restart.
+func TestTokensRiseAfterADumpIsLoaded(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testserver.Options{})
+	session := s.Open()
+	dumped, last := s.tokenOf(session, "/job"), s.tokenOf(session, "/job")
+	s.sql("WITH dump AS (DELETE FROM coord.state RETURNING *) INSERT INTO coord.state SELECT * FROM dump")
+	s.sql("SELECT setval('coord.tokens', $1)", int64(dumped))
+	if token := s.tokenOf(session, "/job"); token <= last {
+		t.Errorf("the token %d follows %d", token, last)
+	}
+}
+
+func TestAHoldOutlastsABrokenLinkOnAFullServer(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testserver.Options{})
+	hold := s.lock(s.Open(brief), "/job")
+	s.sql("ALTER ROLE coord CONNECTION LIMIT 0")
+	s.Eventually("a link for work to be ended", func() bool {
+		return s.count("SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE usename = 'coord' AND query LIKE '%FROM coord.leases%'") > 0
+	})
+	s.outlast(hold, 4*time.Second)
+}
+
 func TestACommitThatNoStandbyHasConfirmedIsInDoubt(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testserver.Options{Cluster: true, Args: []string{"synchronous_commit=local", "client_min_messages=error"}})

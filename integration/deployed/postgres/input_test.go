@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/postgres"
+	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/rig/testserver"
 )
@@ -82,6 +83,22 @@ func TestMistakesInTheURLAreNamed(t *testing.T) {
 	s := sharedScene(t)
 	s.wantRefusal(s.URL("sslmode=require"), coord.ErrDenied, "refused TLS")
 	s.WantErr(fixture.ErrOf(coord.OpenDriver(s.Ctx, postgres.FromConfig(new(pgx.ConnConfig)))), coord.ErrInvalid)
+}
+
+// After a reset in TLS, sslmode=prefer tries without, and this server turns that away.
+func TestAResetIsNoDenial(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testserver.Options{Secure: true})
+	proxy := fixture.Proxy(t, s.Server.Addr())
+	proxy.Drop(faultproxy.Requests)
+	opened := make(chan error, 1)
+	s.Go(func() {
+		opened <- fixture.ErrOf(s.TryOpenURL(s.Server.URLAt([]string{proxy.Addr()}, s.Namespace, "sslmode=prefer")))
+	})
+	s.Eventually("a request for TLS", func() bool { return proxy.Stats().HeldBytes > 0 })
+	proxy.Reset()
+	proxy.Heal()
+	s.Must(fixture.Receive(s.Fixture, opened, "Open"))
 }
 
 func TestAServerThatWillNotDoSaysWhy(t *testing.T) {
