@@ -47,7 +47,7 @@ func parseLine(o *object) (line, error) {
 		return nil, o.damaged(entriesKey)
 	}
 	for i, e := range ln {
-		if e.ID == "" || !sessionSyntax.MatchString(e.Session) {
+		if e.ID == "" || !isSessionName(e.Session) {
 			return nil, o.damaged(entriesKey)
 		}
 		ln[i].Token = cmp.Or(e.Token, o.Version)

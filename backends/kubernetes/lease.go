@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,7 +22,11 @@ var _ interface {
 	driver.Mover
 } = (*lease)(nil)
 
-var sessionSyntax = regexp.MustCompile(`^` + kindSession.prefix() + `[a-z0-9]+$`)
+// isSessionName keeps what a line has stored from leading a request to any other object.
+func isSessionName(name string) bool {
+	random, ok := strings.CutPrefix(name, kindSession.prefix())
+	return ok && random != "" && strings.Trim(random, "abcdefghijklmnopqrstuvwxyz0123456789") == ""
+}
 
 // A lease lasts as long as its session's object. That is made once, so when it has
 // gone, anyone may remove the lease's entries.

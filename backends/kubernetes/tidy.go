@@ -26,8 +26,8 @@ func (l *lease) keepTidy() {
 		l.seen.forget(began)
 		// Together, all sessions then list about a page in each timeout.
 		pages := 1 + (len(found.sessions)+len(found.lines))/pageSize
-		timeouts := time.Duration(len(found.sessions) * pages)
-		period = l.api.patience * max(min(timeouts, maxTidyPeriod/l.api.patience), 1)
+		timeouts := max(min(len(found.sessions)*pages, int(maxTidyPeriod/l.api.patience)), 1)
+		period = l.api.patience * time.Duration(timeouts)
 	}
 }
 
