@@ -54,7 +54,8 @@ func NotApplied(err error) error {
 // either end has turned the other away in TLS, it adds [ErrDenied] instead.
 func NotSent(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	record, _ := errors.AsType[tls.RecordHeaderError](err)
+	notTLS := record.Conn != nil // It is nil for a record that was damaged after the handshake.
 	// Package tls has no type for an alert from the other end.
 	op, ok := errors.AsType[*net.OpError](err)
 	if untrusted || notTLS || ok && op.Op == "remote error" && strings.Contains(op.Err.Error(), "certificate") {

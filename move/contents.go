@@ -74,7 +74,7 @@ func contentsOfBoth(ctx context.Context, from, to *visitor) (source, target cont
 		return err
 	})
 	reads.Go(func() (err error) {
-		target, err = to.contents(ctx)
+		target, err = to.liveContents(ctx)
 		return err
 	})
 	if err := reads.Wait(); err != nil {

@@ -186,7 +186,7 @@ func (a *attempt) claimTo(ctx context.Context) error {
 		case arrival.Stage == signpost.Live:
 			return conflictf("TO is live, and FROM does not know; it may have been restored from a backup")
 		case arrival.Stage == signpost.Waiting: // From now on, what is there may be deleted as an earlier copy.
-			target, err := a.to.contents(ctx)
+			target, err := a.to.liveContents(ctx)
 			if err = cmp.Or(err, stragglers(target.users()), target.requireEmpty()); err != nil {
 				return err
 			}

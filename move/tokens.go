@@ -63,6 +63,9 @@ func (v *visitor) requireUnused(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if _, err := v.outwaitOverdue(ctx, signpost.Passes); err != nil {
+		return err
+	}
 	passes, err := v.passes(ctx, "")
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package kubernetes
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -149,9 +148,7 @@ func (b body) Close() error {
 
 func neverSent(err error) bool {
 	op, isOp := errors.AsType[*net.OpError](err)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	return isOp && op.Op == "dial" || untrusted || notTLS
+	return isOp && op.Op == "dial" || errors.Is(driver.NotSent(err), driver.ErrDenied)
 }
 
 // heed returns the error of a refusal, and acts on what that says about the server.
@@ -162,13 +159,15 @@ func (c *client) heed(k *link, r request, s status) error {
 		c.retryAfter = time.Now().Add(min(s.retryAfter, c.patience/5))
 	}
 	c.mu.Unlock()
-	if r.vital && (starting || s.Code >= http.StatusInternalServerError) {
+	err := s.errorOf(r, c.namespace)
+	// Another server may be less busy or better set up, whatever this one has against the request.
+	if r.vital && (starting || s.Code >= http.StatusInternalServerError || len(c.servers) > 1 && !overtaken(err)) {
 		c.drop(k)
 	}
 	if starting {
 		return fmt.Errorf("%w: the API server may still be starting: %s", driver.ErrUnavailable, s)
 	}
-	return s.errorOf(r, c.namespace)
+	return err
 }
 
 // awaitRetryAfter leaves what room an overloaded server has to renewals.

@@ -107,6 +107,10 @@ func (l *lease) commit(ctx context.Context, m *mirror, path string, edits []*edi
 			if !errors.Is(err, errConflict) {
 				return nil, driver.NotApplied(err)
 			}
+		case s.object != nil && s.object.Deleted != "" && len(next) > 0:
+			if fresh { // Safety: an entry would vanish with the object.
+				return nil, fmt.Errorf("%w: the Lease %s is deleted, and a finalizer keeps it; remove that", driver.ErrUnavailable, m.name)
+			}
 		case s.object != nil && (len(next) == 0 || !next.equal(s.line) || m.inDoubtAt(s)):
 			if written, err := l.replaceLine(ctx, m, s, next); !overtaken(err) {
 				return written, err
@@ -175,7 +179,9 @@ func (l *lease) replaceLine(ctx context.Context, m *mirror, s *snapshot, next li
 	case overtaken(err):
 		return nil, err
 	case err != nil:
-		m.doubt(version)
+		if !turnedAway(err) {
+			m.doubt(version)
+		}
 		return nil, fmt.Errorf("write the line: %w", err)
 	}
 	m.learn(written, s)

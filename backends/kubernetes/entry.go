@@ -39,7 +39,7 @@ func (e entry) info() driver.EntryInfo {
 type line []entry
 
 func parseLine(o *object) (line, error) {
-	if err := o.checkFormat(); err != nil {
+	if err := o.checkFormat(); err != nil || o.Deleted != "" { // A finalizer can keep a deleted object.
 		return nil, err
 	}
 	var ln line

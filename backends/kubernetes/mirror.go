@@ -123,10 +123,14 @@ func (t *mirrors) occupied() (names []string) {
 
 // read returns a snapshot that reflects every write that finished before the call.
 func (l *lease) read(ctx context.Context, name string) (*snapshot, error) {
-	m, done := l.mirrors.use(name)
+	return l.readBy(ctx, getting(name))
+}
+
+func (l *lease) readBy(ctx context.Context, get request) (*snapshot, error) {
+	m, done := l.mirrors.use(get.name)
 	defer done()
 	before, _ := m.current()
-	o, err := l.api.find(ctx, getting(name))
+	o, err := l.api.find(ctx, get)
 	if err != nil {
 		return nil, err
 	}

@@ -176,14 +176,14 @@ func (n *nativeLease) evicted(ctx context.Context, c claim) bool {
 	return err == nil && !s.line.has(c.entry)
 }
 
-// amend changes a native Lease if the entry holds it.
+// amend changes a native Lease if the entry holds it. If not, its read tells the holder, whose watch may lag.
 func (n *nativeLease) amend(ctx context.Context, c claim, change spec) error {
 	for {
-		o, err := n.api.find(ctx, getting(c.lease).asVital())
-		if err != nil || o.holder() != c.holder() {
+		s, err := n.readBy(ctx, getting(c.lease).asVital())
+		if err != nil || s.object.holder() != c.holder() {
 			return err
 		}
-		_, err = n.api.object(ctx, patching(c.lease, object{metadata: metadata{Version: o.Version}, Spec: change}).asVital())
+		_, err = n.api.object(ctx, patching(c.lease, object{metadata: metadata{Version: s.object.Version}, Spec: change}).asVital())
 		if !overtaken(err) {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -31,6 +32,8 @@ type (
 	hook   = func(*http.Request, sender) (*http.Response, error)
 )
 
+func passOn(r *http.Request, send sender) (*http.Response, error) { return send(r) }
+
 func (r relay) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.Header.Set("Authorization", "Bearer "+r.token)
@@ -42,16 +45,25 @@ func (s scene) driverWith(h hook) driver.Driver {
 }
 
 func (s scene) driverIn(scope, token string, h hook) driver.Driver {
+	return kubernetes.FromClient(s.clientWith(token, h), s.Server.Addr(), kubernetes.Options{Namespace: scope})
+}
+
+func (s scene) clientWith(token string, h hook) *http.Client {
 	transport := &http.Transport{TLSClientConfig: s.Server.Credentials().TLSConfig(), ForceAttemptHTTP2: true}
 	s.Cleanup(transport.CloseIdleConnections)
-	return kubernetes.FromClient(&http.Client{Transport: relay{token, transport, h}}, s.Server.Addr(), kubernetes.Options{Namespace: scope})
+	return &http.Client{Transport: relay{token, transport, h}}
 }
 
 // leaseOf returns a lease that needs no renewal while a test lasts.
 func (s scene) leaseOf(d driver.Driver) driver.Lease { return s.leaseFor(d, time.Minute) }
 
 func (s scene) leaseFor(d driver.Driver, timeout time.Duration) driver.Lease {
-	conn, err := d.Connect(driver.Config{Namespace: s.Namespace, SessionTimeout: timeout, Logger: slog.New(slog.DiscardHandler)})
+	return s.leaseFrom(d, driver.Config{Namespace: s.Namespace, SessionTimeout: timeout})
+}
+
+func (s scene) leaseFrom(d driver.Driver, cfg driver.Config) driver.Lease {
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	conn, err := d.Connect(cfg)
 	s.Must(err)
 	s.Cleanup(func() { _ = conn.Close() })
 	l, err := conn.OpenLease(s.Ctx, func(error) {})
@@ -61,7 +73,7 @@ func (s scene) leaseFor(d driver.Driver, timeout time.Duration) driver.Lease {
 
 func TestFromClientSharesLocksWithURLs(t *testing.T) {
 	s := newScene(t)
-	borrower := s.OpenDriver(s.driverWith(func(r *http.Request, send sender) (*http.Response, error) { return send(r) }))
+	borrower := s.OpenDriver(s.driverWith(passOn))
 	s.lock(borrower, "/lock")
 	s.WantErr(fixture.ErrOf(s.Open().Mutex("/lock").TryLock(s.Ctx)), coord.ErrLocked)
 }
@@ -177,4 +189,39 @@ func TestReaperLosesToALateRenewal(t *testing.T) {
 	armed.Store(true)
 	s.Must(fixture.ErrOf(reaper.AwaitLeave(s.Ctx, "/lock", line)))
 	s.Must(fixture.Receive(s.Fixture, survived, "the first attempt to reap"))
+}
+
+func TestRenewalTellsOfALostNativeLeaseThoughTheWatchIsDeaf(t *testing.T) {
+	s := newScene(t)
+	watching := make(chan struct{})
+	client := s.clientWith(s.Server.Credentials().Token, func(r *http.Request, send sender) (*http.Response, error) {
+		if !r.URL.Query().Has("watch") || !strings.HasSuffix(r.URL.Query().Get("fieldSelector"), s.Namespace[1:]) {
+			return send(r)
+		}
+		close(watching)
+		<-r.Context().Done()
+		return nil, r.Context().Err()
+	})
+	d := kubernetes.FromClient(client, s.Server.Addr(), kubernetes.Options{Namespace: testserver.Account, NativeLocks: true})
+	l := s.leaseFrom(d, driver.Config{SessionTimeout: time.Minute})
+	line, err := l.Join(s.Ctx, s.Namespace, driver.JoinRequest{ID: core.NewUUID(), Kind: driver.Lock})
+	s.Must(err)
+	native, _ := driver.As[driver.NativeLocker](l)
+	s.Must(fixture.ErrOf(native.LockNative(s.Ctx, s.Namespace, line[0], false)))
+	lost := make(chan error, 1)
+	s.Go(func() { lost <- native.AwaitNativeLoss(s.Ctx, s.Namespace, line[0]) })
+	fixture.Receive(s.Fixture, watching, "the watch")
+
+	s.Must(s.Server.API(s.Ctx, http.MethodDelete, testserver.LeasesPath(testserver.Account)+s.Namespace, nil, nil))
+	s.Must(fixture.ErrOf(l.Renew(s.Ctx)))
+	s.Must(fixture.Receive(s.Fixture, lost, "word of the loss"))
+}
+
+func TestSessionGoesOnFromAServerThatIsAlwaysBusy(t *testing.T) {
+	s := newScene(t)
+	busy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) }))
+	busy.TLS = s.Server.Credentials().TLSConfig()
+	busy.StartTLS()
+	s.Cleanup(busy.Close)
+	s.lock(s.OpenURL(s.Server.URLAt([]string{busy.Listener.Addr().String(), s.Server.Addr()}, s.Namespace)), "/lock")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -121,4 +122,22 @@ func TestRecipesThatNeedNodesAreRefusedWhenMade(t *testing.T) {
 			t.Errorf("%s: got the error %v, want one that says it needs nodes", name, err)
 		}
 	}
+}
+
+func TestLineThatAFinalizerKeepsIsEmptyAndClosed(t *testing.T) {
+	s := newScene(t)
+	setFinalizers := func(names ...string) {
+		patch := map[string]map[string][]string{"metadata": {"finalizers": names}}
+		s.Must(s.Server.API(s.Ctx, http.MethodPatch, s.lineURL("/lock"), patch, nil))
+	}
+	session := s.Open()
+	hold := s.lock(session, "/lock")
+	setFinalizers("example.com/backup")
+	s.Must(hold.Release())
+	s.AwaitLine(s.Open().Mutex("/lock"), 0)
+
+	other := s.leaseOf(s.driverWith(passOn))
+	s.wantErr(fixture.ErrOf(other.Join(s.Ctx, "/lock", driver.JoinRequest{ID: core.NewUUID(), Kind: driver.Lock})), driver.ErrUnavailable, "finalizer")
+	setFinalizers()
+	s.lock(session, "/lock")
 }

@@ -72,3 +72,24 @@ func TestMoveFromKubernetesWaitsOutTheDead(t *testing.T) {
 	proxy.Refuse()
 	s.switchUnder(m, s.OpenURL(from+" to "+to))
 }
+
+func TestTheDeadStopNoStartAndNoRaise(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string]func(s *scene, url string) error{
+		"Start": func(s *scene, url string) error {
+			return s.move(testserver.Shared(s, testserver.Etcd).URL(s.Namespace), url).Start(s.Ctx, move.Options{AllowRoot: true})
+		},
+		"RaiseTokens": func(s *scene, url string) error {
+			return fixture.ErrOf(move.RaiseTokens(s.Ctx, move.Side{URL: url}, 1<<40))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			dead, crash := s.openMortal()
+			hold := s.lock(dead, "/lock")
+			crash()
+			s.awaitLongDead(dead, hold)
+			s.Must(command(s, s.urlAt(s.Server.Addr(), "", lasting)))
+		})
+	}
+}

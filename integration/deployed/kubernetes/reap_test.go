@@ -39,8 +39,7 @@ func TestTryLockGetsPastTheLongDead(t *testing.T) {
 	}
 	s.Must(permits(dead))
 	crash()
-	// A renewal whose answer was lost may have been stamped up to a period later.
-	s.Eventually("the holder to be long dead", func() bool { return hold.Err() != nil && time.Since(hold.Deadline()) > dead.Timeout()/2 })
+	s.awaitLongDead(dead, hold)
 	s.Must(fixture.ErrOf(s.open(lasting).Mutex("/lock").TryLock(s.Ctx)))
 	s.Must(permits(s.open(lasting)))
 }

@@ -80,3 +80,8 @@ func (s *scene) objects() int {
 	s.Must(err)
 	return len(names)
 }
+
+// awaitLongDead allows for a renewal whose answer was lost, which may have been stamped up to a period later.
+func (s *scene) awaitLongDead(dead coord.Session, hold coord.Hold) {
+	s.Eventually("the holder to be long dead", func() bool { return hold.Err() != nil && time.Since(hold.Deadline()) > dead.Timeout()/2 })
+}
