@@ -46,6 +46,7 @@ type topic string
 
 const (
 	lineTopic     topic = "line"
+	exitTopic     topic = "exit" // of a line, only the entries that leave
 	nodeTopic     topic = "node"
 	treeTopic     topic = "tree" // a node and all below it
 	signpostTopic topic = "signpost"
@@ -59,7 +60,9 @@ func (t topic) channel(salt, key []byte) string {
 // channels returns those on which the triggers announce the change.
 func (c change) channels(salt []byte) []string {
 	switch c.Event {
-	case entryJoined, entryEdited, entryLeft:
+	case entryLeft:
+		return []string{lineTopic.channel(salt, c.Key), exitTopic.channel(salt, c.Key)}
+	case entryJoined, entryEdited:
 		return []string{lineTopic.channel(salt, c.Key)}
 	case signpostWritten:
 		return []string{signpostTopic.channel(salt, c.Key)}

@@ -142,9 +142,7 @@ func (l *lease) leftOrAwait(ctx context.Context, path string, entries []driver.E
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	tokens := tokensOf(entries)
-	signal, err := l.watcher.signal(ctx, lineTopic, l.key(path), func(c change) bool {
-		return c.Event == entryLeft && slices.Contains(tokens, c.Token)
-	})
+	signal, err := l.watcher.signal(ctx, exitTopic, l.key(path), func(c change) bool { return slices.Contains(tokens, c.Token) })
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,8 @@ DECLARE
 	_path  bytea := coalesce(NEW.path, OLD.path);
 	_event text := CASE TG_OP WHEN 'INSERT' THEN 'joined' WHEN 'UPDATE' THEN 'edited' ELSE 'left' END;
 BEGIN
-	PERFORM coord.announce(_event, _path, coalesce(NEW.token, OLD.token), ARRAY['line'::bytea || _path]);
+	PERFORM coord.announce(_event, _path, coalesce(NEW.token, OLD.token),
+		ARRAY['line'::bytea || _path] || CASE TG_OP WHEN 'DELETE' THEN ARRAY['exit'::bytea || _path] END);
 	RETURN NULL;
 END $$;
 
