@@ -70,6 +70,13 @@ func (s scaleRun) on(ctx context.Context, kind testserver.Kind) (string, error) 
 	defer r.close()
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
+	first, err := r.open(ctx, r.Addr()) // On PostgreSQL it makes the schema.
+	if err == nil {
+		err = first.Close()
+	}
+	if err != nil {
+		return "", err
+	}
 	return s.run(ctx, r)
 }
 

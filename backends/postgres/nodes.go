@@ -58,13 +58,16 @@ const (
 )
 
 // readSubtree returns a node and those down to depth levels below it. It need not show one moment.
+//
+// The limit is a subquery to hide it from the planner, which then favours the index. If it took
+// a page to be all that is left, as it does after many inserts, it would sort the rest for each.
 func (l *lease) readSubtree(ctx context.Context, path string, depth int) (all []nodeRow, err error) {
 	const sql = `
 		SELECT ` + nodeColumns + ` FROM (
 			SELECT *, sum(octet_length(data)) OVER (ORDER BY path) - octet_length(data) AS before FROM coord.nodes
 			WHERE path >= $2 AND path < $1 || '0' AND (path = $1 OR path > $1 || '/')
 				AND cardinality(string_to_array(encode(substr(path, length($1) + 1), 'escape'), '/')) - 1 <= $3
-			ORDER BY path LIMIT $4) page
+			ORDER BY path LIMIT (SELECT $4)) page
 		WHERE before < $5 ORDER BY path`
 	for from := l.key(path); ; {
 		page, err := read[nodeRow](ctx, l.conn, sql, l.key(path), from, depth, pageNodes, pageBytes)

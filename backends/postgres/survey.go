@@ -11,12 +11,13 @@ import (
 const surveyPage = 500
 
 // Paths such as /job-a sort between /job and /job/a. "0" is the byte after the slash.
+// The limit is a subquery for the same reason as in readSubtree.
 const surveySQL = `
 	SELECT path, token, kind, data, original, since FROM coord.entries
 	WHERE path IN (
 		SELECT DISTINCT path FROM coord.entries
 		WHERE path >= $2 AND path < $1 || '0' AND (path = $1 OR $3 AND path > $1 || '/')
-		ORDER BY path LIMIT $4)
+		ORDER BY path LIMIT (SELECT $4))
 	ORDER BY path, place, token`
 
 type surveyRow struct {

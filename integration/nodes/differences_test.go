@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/coord/coord"
@@ -11,13 +12,18 @@ import (
 
 // These tests check rows of the table in docs/nodes.md.
 
+var withPostgres = append(testserver.Kinds(), testserver.Postgres)
+
+// wantOn wants of PostgreSQL what it wants of etcd.
 func (s *scene) wantOn(got, zooKeeper, etcd, consul string) {
 	s.Helper()
-	s.want(got, map[testserver.Kind]string{testserver.ZooKeeper: zooKeeper, testserver.Etcd: etcd, testserver.Consul: consul}[s.Server.Kind()])
+	s.want(got, map[testserver.Kind]string{
+		testserver.ZooKeeper: zooKeeper, testserver.Etcd: etcd, testserver.Postgres: etcd, testserver.Consul: consul,
+	}[s.Server.Kind()])
 }
 
 func TestDifferencesAtALockedPath(t *testing.T) {
-	onEach(t, testserver.Kinds(), func(s *scene) {
+	onEach(t, withPostgres, func(s *scene) {
 		session := s.Open()
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/node", nil)))
 		for _, path := range []string{"/node", "/no node"} {
@@ -32,11 +38,15 @@ func TestDifferencesAtALockedPath(t *testing.T) {
 	})
 }
 
-func TestDifferencesInSequences(t *testing.T) {
-	onEach(t, testserver.Kinds(), func(s *scene) {
+func TestDifferencesAtATakenNumber(t *testing.T) {
+	onEach(t, withPostgres, func(s *scene) {
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/a/0000000001", nil, coord.CreateParents)))
 		s.wantOn(outcome(s.Create(s.Ctx, "/a/", nil, coord.Sequential)), coord.ErrExists.Error(), "/a/0000000002", "/a/0000000002")
+	})
+}
 
+func TestDifferencesInSequences(t *testing.T) {
+	onEach(t, testserver.Kinds(), func(s *scene) {
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/b", nil)))
 		s.put("", "/b/theirs")
 		s.wantOn(outcome(s.Create(s.Ctx, "/b/", nil, coord.Sequential)), "/b/0000000001", "/b/0000000000", "/b/0000000000")
@@ -54,15 +64,18 @@ func TestDifferencesAfterAnOperatorsWrite(t *testing.T) {
 }
 
 func TestDifferencesBetweenNestedNamespaces(t *testing.T) {
-	onEach(t, testserver.Kinds(), func(s *scene) {
+	onEach(t, withPostgres, func(s *scene) {
 		inner, err := coord.Open(s.Ctx, s.Server.URL(s.Namespace+"/outer/inner"))
 		s.Must(err)
 		defer inner.Close()
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/outer/inner", nil, coord.CreateParents)))
 		s.Must(fixture.ErrOf(inner.Nodes().Create(s.Ctx, "/n", []byte("shared"))))
 		s.wantData("/outer/inner/n", "shared")
-		s.wantOn(outcome(s.Create(s.Ctx, "/outer/inner/", nil, coord.Sequential)),
-			"/outer/inner/0000000001", "/outer/inner/0000000000", "/outer/inner/0000000000")
-		s.wantOn(outcome("deleted", s.DeleteTree(s.Ctx, "/outer")), "deleted", coord.ErrNotEmpty.Error(), coord.ErrNotEmpty.Error())
+		next, deletion := "/outer/inner/0000000001", "deleted"
+		if slices.Contains(flatStores, s.Server.Kind()) {
+			next, deletion = "/outer/inner/0000000000", coord.ErrNotEmpty.Error()
+		}
+		s.want(outcome(s.Create(s.Ctx, "/outer/inner/", nil, coord.Sequential)), next)
+		s.want(outcome("deleted", s.DeleteTree(s.Ctx, "/outer")), deletion)
 	})
 }

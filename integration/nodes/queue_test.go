@@ -10,7 +10,7 @@ import (
 
 // The backlog is long enough for each listing on Consul to serve several takes.
 func TestConsumersInTurnKeepTheOrderOfALongQueue(t *testing.T) {
-	onEach(t, testserver.Kinds(), func(s *scene) {
+	onEach(t, withPostgres, func(s *scene) {
 		const checked, backlog = 40, 1000
 		var consumers [3]*queue.FIFO
 		for i := range consumers {

@@ -12,7 +12,8 @@ import (
 )
 
 // Fill writes a value to paths, namespace included, with the server's stock client and
-// in batches. On ZooKeeper they must be new, and come after their parents.
+// in batches. On ZooKeeper and PostgreSQL they must be new, and come after their parents.
+// PostgreSQL must have had a session, which makes the schema.
 func (s *Server) Fill(ctx context.Context, value string, paths ...string) error {
 	switch s.Kind() {
 	case ZooKeeper:
@@ -41,7 +42,12 @@ func (s *Server) Fill(ctx context.Context, value string, paths ...string) error 
 			}
 			return err
 		})
-	case Postgres, PgBouncer, Kubernetes:
+	case Postgres, PgBouncer:
+		return inBatches(paths, 1000, func(path string) string { return path }, func(batch []string) error {
+			const sql = "SELECT coord.create_node(convert_to(path, 'UTF8'), $2, NULL, false) FROM unnest($1::text[]) path"
+			return s.SQL(ctx, Account, sql, batch, []byte(value))
+		})
+	case Kubernetes:
 		return errors.ErrUnsupported
 	default:
 		client, err := s.EtcdClient()
