@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/queue"
 )
 
