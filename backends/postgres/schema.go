@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -42,11 +43,12 @@ GRANT EXECUTE ON ALL ROUTINES IN SCHEMA coord TO %[1]s;
 // Schema returns the SQL that makes the schema unless it is there, and grants the roles
 // what sessions need. It is for databases in which sessions may not create a schema.
 func Schema(roles ...string) string {
-	sql := "BEGIN;\n\nDO $install$ BEGIN IF to_regclass('coord.state') IS NULL THEN\n\n" + schemaSQL() + "\nEND IF; END $install$;\n\n"
+	var grants strings.Builder
 	for _, role := range roles {
-		sql += fmt.Sprintf(grantsSQL, pgx.Identifier{role}.Sanitize()) + "\n"
+		fmt.Fprintf(&grants, grantsSQL+"\n", pgx.Identifier{role}.Sanitize())
 	}
-	return sql + "COMMIT;\n"
+	install := "DO $install$ BEGIN IF to_regclass('coord.state') IS NULL THEN\n\n" + schemaSQL() + "\nEND IF; END $install$;\n\n"
+	return "BEGIN;\n\n" + install + grants.String() + "COMMIT;\n"
 }
 
 // An installation is the row of coord.state.

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/coord/coord/driver"
@@ -55,7 +56,7 @@ func (l *lease) Survey(ctx context.Context, path string, deep bool, report func(
 }
 
 // after returns the first key that sorts after one.
-func after(key []byte) []byte { return append(key[:len(key):len(key)], 0) }
+func after(key []byte) []byte { return append(slices.Clip(key), 0) }
 
 func (l *lease) Evict(ctx context.Context, path string, e driver.Entry) error {
 	_, err := write[outcome](ctx, l, "CALL coord.evict($1, $2, $3, $4)", l.key(path), e.Token)
