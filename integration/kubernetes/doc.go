@@ -1,3 +1,0 @@
-// Package kubernetes has the backend's quick tests on a real API server: its driver contract,
-// its credentials and its bad input. The slow ones are in integration/deployed/kubernetes.
-package kubernetes
