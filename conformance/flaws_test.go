@@ -51,11 +51,22 @@ func withoutKinds(line []driver.Entry) []driver.Entry {
 	return line
 }
 
-type joinSeesNobody struct{ driver.Lease }
+// joinSeesNobody still shows the lease's own entries. The core would take those for deleted,
+// and end their holds, which could hide the overlap.
+type joinSeesNobody struct {
+	driver.Lease
+	own sync.Map // by ID
+}
 
-func (l joinSeesNobody) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+func seeingNobody(_ *testing.T, l driver.Lease) driver.Lease { return &joinSeesNobody{Lease: l} }
+
+func (l *joinSeesNobody) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+	l.own.Store(req.ID, true)
 	line, err := l.Lease.Join(ctx, path, req)
-	return line[max(len(line)-1, 0):], err
+	return slices.DeleteFunc(line, func(e driver.Entry) bool {
+		_, own := l.own.Load(e.ID)
+		return !own
+	}), err
 }
 
 type joinsAgain struct{ driver.Lease }

@@ -17,10 +17,14 @@ var hostile = []string{
 }
 
 // The role has only what an administrator's SQL grants it.
-func TestConformanceThroughPgBouncer(t *testing.T) {
-	server := testserver.New(t, testserver.PgBouncer, testserver.Options{Secure: true, Args: hostile})
-	for _, sql := range []string{"REVOKE CREATE ON DATABASE coord FROM coord", postgres.Schema(testserver.Account)} {
-		fixture.Must(t, server.SQL(t.Context(), testserver.Account, sql))
+func TestConformance(t *testing.T) {
+	for _, kind := range []testserver.Kind{testserver.Postgres, testserver.PgBouncer} {
+		t.Run(kind.String(), func(t *testing.T) {
+			server := testserver.New(t, kind, testserver.Options{Secure: true, Args: hostile})
+			for _, sql := range []string{"REVOKE CREATE ON DATABASE coord FROM coord", postgres.Schema(testserver.Account)} {
+				fixture.Must(t, server.SQL(t.Context(), testserver.Account, sql))
+			}
+			conformance.Run(t, harness.Busy(server))
+		})
 	}
-	conformance.Run(t, harness.Busy(server))
 }
