@@ -16,12 +16,12 @@ func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
 // parallel, and each has one subtest for a server.
 
 func TestConformance(t *testing.T) {
-	fixture.OnEach(t, append(testserver.Kinds(), testserver.Etcd34), func(t *testing.T, kind testserver.Kind) {
+	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
 		conformance.Run(t, harness.Busy(testserver.Shared(t, kind)))
 	})
-	t.Run("postgres", func(t *testing.T) { // The whole suite is in integration/deployed/postgres.
-		t.Parallel()
-		conformance.Run(t, harness.Busy(testserver.Shared(t, testserver.Postgres)), conformance.Contract)
+	// These have the whole suite in integration/cluster and in integration/deployed/postgres.
+	fixture.OnEach(t, []testserver.Kind{testserver.Etcd34, testserver.Postgres}, func(t *testing.T, kind testserver.Kind) {
+		conformance.Run(t, harness.Busy(testserver.Shared(t, kind)), conformance.Contract)
 	})
 	t.Run("native_locks", func(t *testing.T) {
 		t.Parallel()
