@@ -33,7 +33,8 @@ func (b pgBouncer) command(m *Member) (*exec.Cmd, error) {
 	}
 	if c := s.credentials; s.options.Secure {
 		config = append(config, "auth_type = scram-sha-256", "server_tls_sslmode = require",
-			"client_tls_sslmode = require", "client_tls_cert_file = "+c.CertFile, "client_tls_key_file = "+c.KeyFile)
+			"client_tls_sslmode = require", "client_tls_cert_file = "+c.CertFile, "client_tls_key_file = "+c.KeyFile,
+			"client_tls_ca_file = "+c.CAFile) // It checks a certificate that a client offers.
 	} else {
 		config = append(config, "auth_type = trust")
 	}

@@ -125,6 +125,9 @@ func (*postgres) secure(ctx context.Context, s *Server) error {
 	for _, statement := range []string{
 		fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s'", Account, PostgresPassword),
 		"CREATE DATABASE " + Account,
+		// The rig's own SQL must work whatever defaults a test gives the server.
+		"ALTER ROLE " + superuser + " SET bytea_output = hex",
+		"ALTER ROLE " + superuser + " SET default_transaction_isolation = 'read committed'",
 		fmt.Sprintf("GRANT CREATE ON DATABASE %s TO %[1]s", Account),
 	} {
 		if err := s.SQL(ctx, superuser, statement); err != nil {
