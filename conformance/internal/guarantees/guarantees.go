@@ -83,9 +83,6 @@ func grantsFollowTheLine(e *stage.Env, s stage.Style) {
 	first.Leave()
 	for i, k := range waiters[1:] {
 		k.Await()
-		if len(waiters[i+2:]) == 1 {
-			e.Settle() // So the last has to be woken, however late the others began to watch.
-		}
 		for _, behind := range waiters[i+2:] {
 			behind.RequireWaiting()
 		}
