@@ -93,3 +93,22 @@ func TestTheDeadStopNoStartAndNoRaise(t *testing.T) {
 		})
 	}
 }
+
+func TestTheDeadOfAnAbortedMoveStopNoRaise(t *testing.T) {
+	s := newScene(t)
+	from, to := s.urlAt(s.Server.Addr(), "/app", lasting), testserver.Shared(t, testserver.Etcd).URL(s.Namespace)
+	m := s.move(from, to)
+	s.Must(m.Start(s.Ctx, move.Options{}))
+	proxy := fixture.Proxy(s, s.Server.Addr())
+	dead := s.OpenURL(s.urlAt(proxy.Addr(), "/app", brief) + " to " + to)
+	s.Cleanup(proxy.Heal)
+	hold := s.lock(dead, "/lock")
+	proxy.Refuse()
+	s.Must(m.Abort(s.Ctx))
+	s.awaitLongDead(dead, hold)
+
+	raised, err := move.RaiseTokens(s.Ctx, move.Side{URL: from}, 1<<40)
+	if s.Must(err); !raised {
+		s.Errorf("the tokens were not raised")
+	}
+}
