@@ -88,6 +88,14 @@ func grantsFollowTheLine(e *stage.Env, s stage.Style) {
 		}
 		k.Leave()
 	}
+
+	// A session with several waiters lists the line now and then, which can hide a lost
+	// wake-up. Nothing else moves a lone waiter right behind the holder.
+	last, _ := s.Hold(a, stage.Path, "last")
+	lone := s.Queue(b, stage.Path, "lone")
+	e.Settle()
+	last.Leave()
+	lone.Await()
 }
 
 // tokensRise empties the line between holds, which lets a server forget the path.
