@@ -16,6 +16,18 @@ func (s *scene) move(from, to string) *move.Move {
 	return m
 }
 
+// startWithMortal starts a move from /app on Kubernetes, and opens a moving session
+// that reaches Kubernetes until crash.
+func (s *scene) startWithMortal(from, to string) (_ *move.Move, _ coord.Session, crash func()) {
+	s.Helper()
+	m := s.move(from, to)
+	s.Must(m.Start(s.Ctx, move.Options{}))
+	proxy := fixture.Proxy(s, s.Server.Addr())
+	session := s.OpenURL(s.urlAt(proxy.Addr(), "/app", brief) + " to " + to)
+	s.Cleanup(proxy.Heal)
+	return m, session, proxy.Refuse
+}
+
 // switchUnder has a holder let go for a switch, and returns its next hold.
 func (s *scene) switchUnder(m *move.Move, session coord.Session) coord.Hold {
 	s.Helper()
@@ -59,17 +71,13 @@ func TestMoveToKubernetes(t *testing.T) {
 func TestMoveFromKubernetesWaitsOutTheDead(t *testing.T) {
 	s := newScene(t)
 	from, to := s.urlAt(s.Server.Addr(), "/app", lasting), testserver.Shared(t, testserver.Etcd).URL(s.Namespace)
-	m := s.move(from, to)
-	s.Must(m.Start(s.Ctx, move.Options{}))
-	proxy := fixture.Proxy(s, s.Server.Addr())
-	dead := s.OpenURL(s.urlAt(proxy.Addr(), "/app", brief) + " to " + to)
-	s.Cleanup(proxy.Heal)
+	m, dead, crash := s.startWithMortal(from, to)
 	s.lock(dead, "/other")
 	s.Eventually("the session to be ready", func() bool {
 		status, err := m.Status(s.Ctx)
 		return err == nil && len(status.Sessions) == 1 && status.Sessions[0].Ready
 	})
-	proxy.Refuse()
+	crash()
 	s.switchUnder(m, s.OpenURL(from+" to "+to))
 }
 
@@ -97,13 +105,9 @@ func TestTheDeadStopNoStartAndNoRaise(t *testing.T) {
 func TestTheDeadOfAnAbortedMoveStopNoRaise(t *testing.T) {
 	s := newScene(t)
 	from, to := s.urlAt(s.Server.Addr(), "/app", lasting), testserver.Shared(t, testserver.Etcd).URL(s.Namespace)
-	m := s.move(from, to)
-	s.Must(m.Start(s.Ctx, move.Options{}))
-	proxy := fixture.Proxy(s, s.Server.Addr())
-	dead := s.OpenURL(s.urlAt(proxy.Addr(), "/app", brief) + " to " + to)
-	s.Cleanup(proxy.Heal)
+	m, dead, crash := s.startWithMortal(from, to)
 	hold := s.lock(dead, "/lock")
-	proxy.Refuse()
+	crash()
 	s.Must(m.Abort(s.Ctx))
 	s.awaitLongDead(dead, hold)
 
