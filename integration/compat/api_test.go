@@ -9,6 +9,18 @@ import (
 	"testing"
 )
 
+// It runs before the parallel tests, whose peers it would starve.
+func TestAPI(t *testing.T) {
+	optIn(t)
+	for _, r := range releases {
+		t.Run(r.commit[:7], func(t *testing.T) {
+			for _, change := range breakingChanges(t, buildAPIDiff(t), export(t, r.commit), root) {
+				t.Error(change)
+			}
+		})
+	}
+}
+
 func buildAPIDiff(t *testing.T) string {
 	return build(t, "apidiff", filepath.Join(root, "tools"), "golang.org/x/exp/cmd/apidiff")
 }

@@ -2,6 +2,20 @@ package compat
 
 import "testing"
 
+func TestData(t *testing.T) {
+	scenarios{
+		"Nodes":      nodes,
+		"Sequential": sequential,
+		"Ephemeral":  ephemeral,
+		"Locked":     locked,
+		"Fenced":     fenced,
+		"Counters":   counters,
+		"Queues":     queues,
+		"Delivery":   delivery,
+		"Group":      group,
+	}.run(t, firstRelease, onZooKeeper, onEtcd, onConsul, onConsulNative, onPostgres)
+}
+
 func nodes(_ *testing.T, a, b *peer) {
 	node := b.watch("watch /p/n", "ErrNoNode")
 	a.expect("create /p/n één parents", "/p/n")
@@ -57,6 +71,14 @@ func ephemeral(_ *testing.T, a, b *peer) {
 	node.reaches("ErrNoNode")
 	names.reaches("[]")
 	b.expect("delete /p 0", "ok")
+}
+
+// Each holder must read what the holder before it wrote.
+func locked(_ *testing.T, a, b *peer) {
+	a.expect("create /sum 0", "/sum")
+	contend(a, b, "increment /m /sum 10")
+	a.expect("get /sum", "60 v60")
+	b.expect("get /sum", "60 v60")
 }
 
 func fenced(t *testing.T, a, b *peer) {

@@ -2,8 +2,23 @@ package compat
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 )
+
+func TestLocks(t *testing.T) {
+	scenarios{
+		"Mutex":      mutex,
+		"Contention": contention,
+		"Election":   election,
+		"ReadWrite":  readWrite,
+		"Downgrade":  downgrade,
+		"Semaphore":  semaphore,
+		"Operated":   operated,
+		"Moved":      moved,
+	}.run(t, firstRelease, onZooKeeper, onEtcd, onConsul, onConsulNative, onPostgres, onKubernetes)
+}
 
 func requireRising(t *testing.T, tokens ...uint64) {
 	t.Helper()
@@ -50,18 +65,26 @@ func mutex(t *testing.T, a, b *peer) {
 	requireRising(t, first, second, third)
 }
 
-func contention(_ *testing.T, a, b *peer) {
-	a.expect("create /sum 0", "/sum")
+func contention(t *testing.T, a, b *peer) {
+	file := filepath.Join(t.TempDir(), "sum")
+	write(t, file, []byte("0"))
+	contend(a, b, "increment-file /m "+file+" 10")
+	sum, err := os.ReadFile(file)
+	if must(t, err); string(sum) != "60" {
+		t.Fatalf("the sum is %q, want 60", sum)
+	}
+}
+
+// contend runs a command six times at once: enough that some callers wait far back,
+// and some behind their own session.
+func contend(a, b *peer, command string) {
 	var workers []*call
-	// Enough that some wait far back, and some behind their own session.
 	for _, p := range []*peer{a, b, a, a, b, b} {
-		workers = append(workers, p.start("increment /m /sum 10"))
+		workers = append(workers, p.start(command))
 	}
 	for _, w := range workers {
 		w.expect("ok")
 	}
-	a.expect("get /sum", "60 v60")
-	b.expect("get /sum", "60 v60")
 }
 
 func election(t *testing.T, a, b *peer) {

@@ -15,7 +15,7 @@ import (
 func moved(t *testing.T, a, b *peer) {
 	line := b.watch("observe mutex /m", "[]")
 	first := a.hold("lock mutex /m a1")
-	url := a.cmd.Args[1] + " to " + memory.NewURL() + "/app"
+	url := a.url + " to " + memory.NewURL() + "/app"
 	m, err := move.Parse(url)
 	must(t, err)
 	must(t, m.Start(t.Context(), move.Options{}))

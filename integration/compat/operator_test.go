@@ -10,7 +10,7 @@ import (
 
 // operated has today's library find, revoke and evict a holder, as an operator would.
 func operated(t *testing.T, a, b *peer) {
-	operator, err := coord.Open(t.Context(), a.cmd.Args[1])
+	operator, err := coord.Open(t.Context(), a.url)
 	must(t, err)
 	defer operator.Close()
 	line := b.watch("observe mutex /m", "[]")

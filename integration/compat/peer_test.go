@@ -14,10 +14,10 @@ import (
 	"github.com/coord/coord/internal/rig/testserver"
 )
 
-// patience is how long a peer may live. It is below the session timeout, so that
+// patience is how long a process may live. It is below the session timeout, so that
 // no waiter is let in by the expiry of a lease.
 const (
-	patience       = 30 * time.Second
+	patience       = 50 * time.Second
 	sessionTimeout = "session_timeout=60s"
 )
 
@@ -25,13 +25,23 @@ const (
 type peer struct {
 	t      *testing.T
 	name   string
+	url    string
 	cmd    *exec.Cmd
 	input  io.WriteCloser
 	output *bufio.Scanner
 	calls  []*call // by tag
 }
 
+// startPeer returns once the peer has opened a session. The peer ends with the test.
 func startPeer(t *testing.T, p program, url string) *peer {
+	t.Helper()
+	opening := launchPeer(t, p, url)
+	opening.expect("ok")
+	return opening.peer
+}
+
+// launchPeer does not wait. The call answers with "ok", or with the error of Open.
+func launchPeer(t *testing.T, p program, url string) *call {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, p.file, url)
@@ -41,9 +51,10 @@ func startPeer(t *testing.T, p program, url string) *peer {
 	output, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
-	started := &peer{t: t, name: p.name, cmd: cmd, input: input, output: bufio.NewScanner(output)}
+	started := &peer{t: t, name: p.name, url: url, cmd: cmd, input: input, output: bufio.NewScanner(output)}
 	t.Cleanup(started.stop)
-	return started
+	started.calls = []*call{{peer: started, command: "open"}}
+	return started.calls[0]
 }
 
 // stop has the peer close its session and exit.
@@ -139,11 +150,11 @@ func (c *call) token() uint64 {
 	return token
 }
 
-// waits fails if the call has an answer after its peer's round trip to the server.
+// waits fails if the call has a new answer after its peer's round trip to the server.
 func (c *call) waits() {
 	c.peer.t.Helper()
-	c.peer.expect("get /absent", "ErrNoNode")
-	if len(c.answers) > 0 {
+	c.peer.expect("participants mutex /absent", "[]")
+	if len(c.answers) > c.read {
 		c.peer.t.Fatalf("%v answered %q, and should be waiting", c, c.answers)
 	}
 }

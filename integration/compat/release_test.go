@@ -9,15 +9,29 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/coord/coord/internal/rig/testserver"
 )
 
-// releases are the commits that the working tree must stay compatible with.
-var releases = []string{
-	"2d1fb7ab6ed654d0262a56a409f5b0250f37d525",
+// The releases are the commits that the working tree must stay compatible with.
+const (
+	firstRelease = "2d1fb7ab6ed654d0262a56a409f5b0250f37d525"
+	// It added PostgreSQL, Kubernetes, partitions, schedules, discovery, exports and moves.
+	secondRelease = "cfc73437fdf26bbaa25ab941090ee290e59fcb6c"
+)
+
+// releases has the oldest first, each with the files of ./peer that need its API.
+var releases = []release{
+	{firstRelease, []string{"main.go", "verbs.go"}},
+	{secondRelease, nil},
+}
+
+type release struct {
+	commit    string
+	peerFiles []string
 }
 
 const (
@@ -33,17 +47,18 @@ func optIn(t *testing.T) {
 	}
 }
 
-func TestRelease(t *testing.T) {
+func releaseIndex(commit string) int {
+	return slices.IndexFunc(releases, func(r release) bool { return r.commit == commit })
+}
+
+// since runs a parallel subtest for a release, and for each later release.
+func since(t *testing.T, first string, test func(t *testing.T, commit string)) {
 	optIn(t)
-	for _, commit := range releases {
-		t.Run(commit[:7], func(t *testing.T) {
-			released := export(t, commit)
-			t.Run("API", func(t *testing.T) {
-				for _, change := range breakingChanges(t, buildAPIDiff(t), released, root) {
-					t.Error(change)
-				}
-			})
-			t.Run("Processes", func(t *testing.T) { testProcesses(t, released) })
+	t.Parallel()
+	for _, r := range releases[releaseIndex(first):] {
+		t.Run(r.commit[:7], func(t *testing.T) {
+			t.Parallel()
+			test(t, r.commit)
 		})
 	}
 }
@@ -123,16 +138,6 @@ func run(t *testing.T, dir, name string, args ...string) []byte {
 	out, err := try(t, dir, name, args...)
 	must(t, err)
 	return out
-}
-
-// build returns a program built in the module at dir. It stays in bin/compat, so
-// that the next run need not link it if nothing has changed.
-func build(t *testing.T, name, dir string, sources ...string) string {
-	program, err := filepath.Abs(filepath.Join(root, "bin", "compat", name+".exe"))
-	must(t, err)
-	// With whole paths in it, a peer can tell where its source was.
-	run(t, dir, "go", append([]string{"build", "-trimpath=false", "-buildvcs=false", "-o", program}, sources...)...)
-	return program
 }
 
 func must(t *testing.T, err error) {

@@ -1,9 +1,11 @@
 // Peer is one process of a mixed fleet. It is built against each release as well
-// as the working tree, so it may use only the oldest release's public API.
+// as the working tree, so a file may use only the public API of the release that
+// lists it in ../release_test.go.
 //
 // It opens the URL that it is given, and runs each line of its input as a command,
 // without waiting for those before. A line is a tag, a verb and its arguments.
-// Each answer is a line with the same tag. The end of the input closes the session.
+// Each answer is a line with the same tag. The tag 0 has the outcome of Open. The
+// end of the input closes the session.
 package main
 
 import (
@@ -24,8 +26,11 @@ import (
 
 func main() {
 	session, err := coord.Open(context.Background(), os.Args[1])
-	check(err)
 	p := &peer{session: session}
+	command{peer: p, tag: "0"}.done(err)
+	if err != nil {
+		return
+	}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		words := strings.Fields(lines.Text())
 		verb, ok := verbs[words[1]]

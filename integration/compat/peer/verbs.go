@@ -4,8 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"reflect"
-	"runtime"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -21,15 +20,15 @@ import (
 // A NAME is both a participant's id and the handle on its hold. A verb that takes
 // a hold answers with its token.
 var verbs = map[string]func(context.Context, command){
-	"source": source,
-
 	"lock":         lock,
 	"try-lock":     tryLock,
 	"downgrade":    downgrade,
 	"release":      release,
 	"participants": participants,
 	"observe":      observe,
-	"increment":    increment,
+
+	"increment":      increment,
+	"increment-file": incrementFile,
 
 	"campaign":       campaign,
 	"latch":          latch,
@@ -63,13 +62,6 @@ var verbs = map[string]func(context.Context, command){
 	"set-data":      setData,
 	"members":       members,
 	"watch-members": watchMembers,
-}
-
-// source answers with the file that the library's Open was compiled from.
-func source(_ context.Context, c command) {
-	open := runtime.FuncForPC(reflect.ValueOf(coord.Open).Pointer())
-	file, _ := open.FileLine(open.Entry())
-	c.answer(file, nil)
 }
 
 // granted keeps a hold under a name.
@@ -137,19 +129,33 @@ func observe(ctx context.Context, c command) {
 // keeps one from being lost.
 func increment(ctx context.Context, c command) {
 	nodes, path := c.session.Nodes(), c.args[1]
-	once := func(ctx context.Context, _ coord.Hold) error {
+	c.repeatLocked(ctx, func(ctx context.Context, _ coord.Hold) error {
 		node, err := nodes.Get(ctx, path)
 		if err == nil {
-			_, err = nodes.Set(ctx, path, []byte(strconv.Itoa(number(string(node.Data))+1)))
+			_, err = nodes.Set(ctx, path, plusOne(node.Data))
 		}
 		return err
-	}
+	})
+}
+
+// incrementFile takes LOCK FILE TIMES, and is increment for a backend without nodes.
+func incrementFile(ctx context.Context, c command) {
+	c.repeatLocked(ctx, func(ctx context.Context, _ coord.Hold) error {
+		sum := must(os.ReadFile(c.args[1]))
+		must(c.session.Mutex(c.args[0]).Participants(ctx)) // A round trip gives a second holder time to show.
+		return os.WriteFile(c.args[1], plusOne(sum), 0o644)
+	})
+}
+
+func (c command) repeatLocked(ctx context.Context, work func(context.Context, coord.Hold) error) {
 	var err error
 	for left := number(c.args[2]); left > 0 && err == nil; left-- {
-		err = c.session.Mutex(c.args[0]).Do(ctx, once)
+		err = c.session.Mutex(c.args[0]).Do(ctx, work)
 	}
 	c.done(err)
 }
+
+func plusOne(sum []byte) []byte { return []byte(strconv.Itoa(number(string(sum)) + 1)) }
 
 // campaign takes PATH NAME.
 func campaign(ctx context.Context, c command) {

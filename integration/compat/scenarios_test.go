@@ -1,0 +1,76 @@
+package compat
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/coord/coord/internal/rig/testserver"
+)
+
+// A backend is a kind of server, and the parameters of its sessions.
+type backend struct {
+	name   string
+	kind   testserver.Kind
+	since  string // the first release that has it
+	params []string
+}
+
+var (
+	onZooKeeper    = backend{"zookeeper", testserver.ZooKeeper, firstRelease, nil}
+	onEtcd         = backend{"etcd", testserver.Etcd, firstRelease, nil}
+	onConsul       = backend{"consul", testserver.Consul, firstRelease, nil}
+	onConsulNative = backend{"consul-native", testserver.Consul, firstRelease, []string{"native_locks=true"}}
+	onPostgres     = backend{"postgres", testserver.Postgres, secondRelease, nil}
+	onKubernetes   = backend{"kubernetes", testserver.Kubernetes, secondRelease, nil}
+)
+
+// newURL returns the URL of a new namespace on the package's server. On PostgreSQL the
+// database is new too, so the first process to open the URL installs its own schema.
+func (b backend) newURL(t *testing.T) string {
+	server, namespace := testserver.Shared(t, b.kind), testserver.Namespace()
+	url := server.URL(namespace, append([]string{sessionTimeout}, b.params...)...)
+	if b.kind == testserver.Postgres {
+		return strings.Replace(url, b.kind.Root()+namespace, "/"+newDatabase(t, server)+namespace, 1)
+	}
+	return url
+}
+
+// newDatabase returns the name of an empty database, in which the sessions' role may make a schema.
+func newDatabase(t *testing.T, server *testserver.Server) string {
+	name := strings.TrimPrefix(testserver.Namespace(), "/")
+	must(t, server.SQL(t.Context(), testserver.Account, "CREATE DATABASE "+name))
+	must(t, server.SQL(t.Context(), testserver.Account, fmt.Sprintf("GRANT CREATE ON DATABASE %s TO %s", name, testserver.Account)))
+	return name
+}
+
+// scenarios are stories of two peers that share a new namespace. The peer a opens it first.
+type scenarios map[string]func(t *testing.T, a, b *peer)
+
+// run tries each scenario with each release from first on, on those of the backends that the release has.
+func (s scenarios) run(t *testing.T, first string, backends ...backend) {
+	since(t, first, func(t *testing.T, commit string) {
+		old, current := peers(t, commit)
+		for _, on := range backends {
+			if releaseIndex(on.since) > releaseIndex(commit) {
+				continue
+			}
+			for name, scenario := range s {
+				bothWays(t, on.name+"/"+name, old, current, func(t *testing.T, a, b program) {
+					url := on.newURL(t)
+					scenario(t, startPeer(t, a, url), startPeer(t, b, url))
+				})
+			}
+		}
+	})
+}
+
+// bothWays runs two parallel subtests, with the release as a and as b.
+func bothWays(t *testing.T, name string, old, current program, test func(t *testing.T, a, b program)) {
+	for _, pair := range [][2]program{{old, current}, {current, old}} {
+		t.Run(fmt.Sprintf("%s/%s-%s", name, pair[0].name, pair[1].name), func(t *testing.T) {
+			t.Parallel()
+			test(t, pair[0], pair[1])
+		})
+	}
+}
