@@ -150,6 +150,16 @@ func (c *call) token() uint64 {
 	return token
 }
 
+// numbered waits for an answer such as "owns 3 17", and returns the number and the token.
+func (c *call) numbered(word string) (number int64, token uint64) {
+	c.peer.t.Helper()
+	answer := c.next()
+	if _, err := fmt.Sscanf(answer, word+" %d %d", &number, &token); err != nil {
+		c.peer.t.Fatalf("%v answered %q, want %q, a number and a token", c, answer, word)
+	}
+	return number, token
+}
+
 // waits fails if the call has a new answer after its peer's round trip to the server.
 func (c *call) waits() {
 	c.peer.t.Helper()

@@ -26,7 +26,7 @@ const (
 // releases has the oldest first, each with the files of ./peer that need its API.
 var releases = []release{
 	{firstRelease, []string{"main.go", "verbs.go"}},
-	{secondRelease, nil},
+	{secondRelease, []string{"fleets.go"}},
 }
 
 type release struct {

@@ -170,7 +170,7 @@ func latch(ctx context.Context, c command) {
 	c.answer(must(l.Await(ctx)).Token(), nil)
 }
 
-// closeNamed takes the NAME of a latch or a member.
+// closeNamed takes the NAME of a latch, a member or a registration.
 func closeNamed(_ context.Context, c command) { c.done(recall[io.Closer](c, c.args[0]).Close()) }
 
 // candidates takes PATH.

@@ -1,0 +1,54 @@
+package compat
+
+import (
+	"fmt"
+	"testing"
+	"time"
+)
+
+// A schedule has locks above and beside a node with data, which each backend stores in its own way.
+func TestSchedules(t *testing.T) {
+	scenarios{"Turns": turns}.run(t, secondRelease, onZooKeeper, onEtcd, onConsul, onPostgres)
+}
+
+// The versions take turns, and each goes on from the record that the other wrote.
+func turns(t *testing.T, a, b *peer) {
+	const interval = 100 * time.Millisecond
+	replicate := fmt.Sprint("schedule /job ", interval)
+	running := a.start(replicate)
+	tick, token := running.numbered("runs")
+	waiting := b.start(replicate)
+
+	follows := func(replica *call, want int64) {
+		t.Helper()
+		got, next := replica.numbered("runs")
+		if got != want {
+			t.Fatalf("%v runs the tick %d after %d, want %d", replica, got, tick, want)
+		}
+		requireRising(t, token, next)
+		tick, token = got, next
+	}
+	for range 4 {
+		awaitWaiter(running.peer, "/job/lock")
+		waiting.waits()
+		// If the next tick were not due yet, the replicas would race for it.
+		next := tick + interval.Milliseconds()
+		time.Sleep(time.Until(time.UnixMilli(next)))
+		running.peer.expect("proceed", "ok")
+		follows(waiting, next)
+		running, waiting = waiting, running
+	}
+
+	// A tick whose runner has gone is run again, and the schedule goes on from there.
+	awaitWaiter(running.peer, "/job/lock")
+	running.peer.stop()
+	follows(waiting, tick)
+	waiting.peer.expect("proceed", "ok")
+	follows(waiting, tick+interval.Milliseconds())
+}
+
+// awaitWaiter returns once a lock has a holder and a waiter, whatever their ids.
+func awaitWaiter(p *peer, path string) {
+	p.t.Helper()
+	p.start("count-line " + path).reaches("2")
+}
