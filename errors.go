@@ -53,7 +53,7 @@ var (
 	ErrNoParent = driver.ErrNoParent
 	// ErrNotEmpty reports that the node to delete has children.
 	ErrNotEmpty = driver.ErrNotEmpty
-	// ErrBadVersion reports that the node is not at the version given to [IfVersion].
+	// ErrBadVersion reports that the node is not as [IfVersion] or [IfUnchanged] requires.
 	ErrBadVersion = driver.ErrBadVersion
 	// ErrEphemeralParent reports that the node to create has an ephemeral parent.
 	ErrEphemeralParent = driver.ErrEphemeralParent

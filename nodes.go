@@ -31,8 +31,8 @@ type Nodes interface {
 	Set(ctx context.Context, path string, data []byte, conds ...Condition) (int64, error)
 	// Delete removes a node that has no children.
 	Delete(ctx context.Context, path string, conds ...Condition) error
-	// DeleteTree removes a node and all below it, one at a time. A version
-	// applies to the top node, and a hold to every one. If children keep coming,
+	// DeleteTree removes a node and all below it, one at a time. IfVersion and
+	// IfUnchanged apply to the top node, and a hold to every one. If children keep coming,
 	// it gives up with ErrNotEmpty.
 	DeleteTree(ctx context.Context, path string, conds ...Condition) error
 	// Transact applies all the steps of txn or none, and returns a result for each.

@@ -2,6 +2,7 @@ package coord
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -30,10 +31,12 @@ type Condition func(*conditions) error
 
 type conditions struct {
 	version int64
+	created uint64 // zero for any node of the path
 	holds   []core.Held
 }
 
-// IfVersion makes a write fail with ErrBadVersion unless the node has that version.
+// IfVersion makes a write fail with ErrBadVersion unless the node has that version. A node
+// that is deleted and made again starts at version zero, so prefer [IfUnchanged].
 func IfVersion(version int64) Condition {
 	return func(c *conditions) error {
 		if version < 0 {
@@ -44,6 +47,22 @@ func IfVersion(version int64) Condition {
 		}
 		c.version = version
 		return nil
+	}
+}
+
+// IfUnchanged makes a write fail with ErrBadVersion unless the node is still as it was read:
+// it has not been set, and has not been deleted and made again.
+//
+// ZooKeeper cannot check the second part as it writes. There the node is read again just
+// before the write, which misses only a node that is made again within that round trip.
+func IfUnchanged(node Node) Condition {
+	return func(c *conditions) error {
+		created := cmp.Or(node.Created, core.Implied)
+		if c.created != 0 && c.created != created {
+			return invalid("IfUnchanged is given two different nodes")
+		}
+		c.created = created
+		return IfVersion(node.Version)(c)
 	}
 }
 
@@ -126,7 +145,11 @@ func (n nodes) write(ctx context.Context, path string, c conditions, op func(con
 		if err != nil {
 			return err
 		}
-		return op(ctx, tree, driver.Condition{Version: c.version, Guards: guards})
+		cond, err := core.Aim(ctx, lease, path, driver.Condition{Version: c.version, Created: c.created, Guards: guards})
+		if err != nil {
+			return err
+		}
+		return op(ctx, tree, cond)
 	})
 }
 

@@ -66,7 +66,7 @@ func (t *Txn) Check(path string, conds ...Condition) {
 
 func (t *Txn) addConditional(action driver.Action, path string, data []byte, conds []Condition) {
 	path, c, err := checkWrite(path, data, conds)
-	t.add(driver.Step{Action: action, Path: path, Data: slices.Clone(data), Version: c.version}, c.holds, err)
+	t.add(driver.Step{Action: action, Path: path, Data: slices.Clone(data), Version: c.version, Created: c.created}, c.holds, err)
 }
 
 func (t *Txn) add(step driver.Step, holds []core.Held, err error) {
@@ -104,7 +104,7 @@ func (n nodes) Transact(ctx context.Context, txn Txn, conds ...Condition) ([]Txn
 	case err != nil:
 		return nil, err
 	case c.version != driver.AnyVersion:
-		return nil, invalid("IfVersion belongs on a step, not on a whole transaction")
+		return nil, invalid("IfVersion and IfUnchanged belong on a step, not on a whole transaction")
 	case len(txn.steps) == 0:
 		return nil, invalid("the transaction has no steps")
 	case core.CountEntries(holds) > core.MaxTxnLocks:
@@ -131,7 +131,11 @@ func (n nodes) transact(ctx context.Context, steps []driver.Step, holds []core.H
 		if !ok {
 			return fmt.Errorf("coord: this backend has no transactions: %w", errors.ErrUnsupported)
 		}
-		if results, err = transactor.Transact(ctx, steps, guards); err == nil && len(results) != len(steps) {
+		aimed, err := core.AimSteps(ctx, lease, steps)
+		if err != nil {
+			return err
+		}
+		if results, err = transactor.Transact(ctx, aimed, guards); err == nil && len(results) != len(steps) {
 			return fmt.Errorf("the driver gave %d results for %d steps", len(results), len(steps))
 		}
 		return err

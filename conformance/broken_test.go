@@ -129,6 +129,8 @@ func TestBrokenDriversAreRejected(t *testing.T) {
 		{"a transaction blames no step", transacting(blamingNoStep), "Nodes/Txn/Failures", "does not name step 3"},
 		{"a transaction makes no ephemeral node", transacting(altering(makePersistent)), "Nodes/Txn/Steps", "is not its maker's"},
 		{"a transaction ignores its guards", transacting(unguarded), "Nodes/Txn/Fence", "a paused holder's create"},
+		{"a write ignores Created", ignoringCreated, "Nodes/Remade/MidWrite", "setting a node that was made again"},
+		{"a transaction ignores Created", ignoringCreated, "Nodes/Remade/MidTxn", "a node that was made again"},
 		{"a feed drops deletions", feeding(dropping(isDeletion)), "Nodes/Feed/Changes", "/t/a:@0"},
 		{"a feed drops sets", feeding(dropping(isSet)), "Nodes/Feed/Changes", "/t:@0"},
 		{"a feed ignores its depth", feeding(ignoringDepth), "Nodes/Feed/Changes", "too-deep"},

@@ -73,3 +73,18 @@ func blamingNoStep(sound transact) transact {
 		return results, errors.Unwrap(err)
 	}
 }
+
+// ignoresCreated says that it compares a node's Created, and does not.
+type ignoresCreated struct{ flawedTransactor }
+
+func ignoringCreated(t *testing.T, l driver.Lease) driver.Lease {
+	forget := altering(func(step *driver.Step) { step.Created = 0 })
+	return ignoresCreated{transacting(forget)(t, l).(flawedTransactor)}
+}
+
+func (ignoresCreated) ChecksCreated() bool { return true }
+
+func (l ignoresCreated) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (int64, error) {
+	cond.Created = 0
+	return l.full.Set(ctx, path, data, cond)
+}

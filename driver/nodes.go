@@ -55,12 +55,23 @@ const AnyVersion = -1
 // A Condition is checked in one transaction with the write that carries it.
 type Condition struct {
 	Version int64
+	// Created is zero, unless the lease is a [CreationChecker].
+	Created uint64
 	// Guards must all be in their lines, or the write fails with ErrNoEntry.
 	Guards []Guard
 	// Owned says that the node was an ephemeral one of this lease. If the lease has
 	// ended since, the write must not reach a successor's node. A server that takes
 	// no write from an ended lease sees to that; otherwise fail with ErrNoNode.
 	Owned bool
+}
+
+// CreationChecker is implemented by a [Lease] with [Nodes] that can tell a node from an earlier
+// one of the same path as it writes. If the Created of a [Condition] or a [Step] is not zero,
+// and the node has another, the write fails with ErrBadVersion. Without this ability the core
+// reads the node just before the write, and a node that is made again between the two is overwritten.
+type CreationChecker interface {
+	// ChecksCreated reports whether the server can do so. It sends no request.
+	ChecksCreated() bool
 }
 
 // A Guard names an entry of the writing lease.

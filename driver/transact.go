@@ -36,8 +36,9 @@ type Step struct {
 	Data []byte
 	// Ephemeral and Sequential are for CreateNode, as in a [CreateRequest].
 	Ephemeral, Sequential bool
-	// Version is for the other actions, as in a [Condition].
+	// Version and Created are for the other actions, as in a [Condition].
 	Version int64
+	Created uint64
 }
 
 // A StepResult is what a step that was applied gives back.

@@ -237,16 +237,25 @@ func (h *NodeHold) Set(ctx context.Context, data []byte) error {
 	err := h.lease.s.Write(ctx, h.path, nil, func(ctx context.Context, _ driver.Lease, _ []driver.Guard) (err error) {
 		if ended = h.beginWrite(); ended == nil {
 			defer h.writes.Done()
-			_, err = h.tree.Set(ctx, h.path, data, driver.Condition{Version: driver.AnyVersion, Owned: true})
+			err = h.set(ctx, data)
 		}
 		return err
 	})
-	if errors.Is(err, driver.ErrNoNode) {
+	if driverr.Is(err, driver.ErrNoNode, driver.ErrBadVersion) {
 		_ = h.end(errDeleted)
 		return errDeleted
 	}
 	if ended != nil {
 		return fmt.Errorf("%w: %w", loss("the node was not written"), ended)
+	}
+	return err
+}
+
+// set fails with ErrNoNode or ErrBadVersion if the node has gone, even if another has its path.
+func (h *NodeHold) set(ctx context.Context, data []byte) error {
+	cond, err := Aim(ctx, h.lease.drv, h.path, driver.Condition{Version: driver.AnyVersion, Created: h.token, Owned: true})
+	if err == nil {
+		_, err = h.tree.Set(ctx, h.path, data, cond)
 	}
 	return err
 }

@@ -166,7 +166,7 @@ func (d *draft) apply(ctx context.Context, step driver.Step) (driver.StepResult,
 	d.needs[step.Path] = true
 	node, err := d.node(ctx, step.Path)
 	if err == nil {
-		err = check(node, driver.Condition{Version: step.Version})
+		err = check(node, driver.Condition{Version: step.Version, Created: step.Created})
 	}
 	switch {
 	case err != nil:

@@ -19,7 +19,7 @@ import (
 	"github.com/coord/coord/internal/names"
 )
 
-// Tree implements driver.Nodes, driver.Transactor, driver.Feeder, driver.Mover and driver.Copier.
+// Tree implements driver.Nodes, driver.Transactor, driver.CreationChecker, driver.Feeder, driver.Mover and driver.Copier.
 type Tree struct {
 	store Store
 	turns turns

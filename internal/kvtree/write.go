@@ -202,11 +202,14 @@ func check(r Record, cond driver.Condition) error {
 	if cond.Owned && !r.Owned {
 		return driver.ErrNoNode
 	}
-	if cond.Version != driver.AnyVersion && cond.Version != r.Version {
+	if cond.Version != driver.AnyVersion && cond.Version != r.Version || cond.Created != 0 && cond.Created != r.Created {
 		return driver.ErrBadVersion
 	}
 	return nil
 }
+
+// ChecksCreated implements driver.CreationChecker.
+func (*Tree) ChecksCreated() bool { return true }
 
 func (txn *Txn) put(p Put) {
 	txn.Unchanged = append(txn.Unchanged, p.Old)

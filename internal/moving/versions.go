@@ -3,20 +3,18 @@ package moving
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
 )
 
 // A copy's version starts again at zero, so an offset is added to it. A write must therefore
-// know whether its node is a copy, and reads it first unless the lease remembers that it is not.
+// know whether its node is a copy, and reads it first, unless it names the node's Created or the
+// lease remembers that the path has no copy.
 
-const (
-	maxRemembered  = 4096
-	noNodesVersion = math.MaxInt64 // no node has it
-)
+const maxRemembered = 4096
 
 // renumberedNodes adds to l the layers for the nodes of inner.
 func renumberedNodes(l, inner driver.Lease, n numbers) driver.Lease {
@@ -59,25 +57,38 @@ func (v *versions) show(path string, node driver.Node) driver.Node {
 	return v.Node(node)
 }
 
-// lower returns the driver's form of a condition's version, and the offset of its node.
-func (v *versions) lower(ctx context.Context, path string, version int64) (own, offset int64, _ error) {
+// lower puts a write's version and Created into the driver's form, and returns the offset of its node.
+func (v *versions) lower(ctx context.Context, path string, version *int64, created *uint64) (offset int64, err error) {
+	if *created == 0 {
+		offset, err = v.offsetAt(ctx, path)
+	} else if *created = v.Lower(*created); *created == 0 { // The node was read before the move.
+		*version = core.NoVersion
+	} else {
+		offset = v.OffsetOf(*created)
+	}
+	switch {
+	case *version == driver.AnyVersion:
+	case *version < offset:
+		*version = core.NoVersion
+	default:
+		*version -= offset
+	}
+	return offset, err
+}
+
+// offsetAt returns the offset of whichever node is at a path.
+func (v *versions) offsetAt(ctx context.Context, path string) (int64, error) {
 	v.mu.Lock()
 	known := v.Offset == 0 || v.noCopy[path]
 	v.mu.Unlock()
-	if !known {
-		node, err := v.nodes.Get(ctx, path)
-		if err != nil && !errors.Is(err, driver.ErrNoNode) {
-			return 0, 0, driver.NotApplied(err)
-		}
-		offset = v.show(path, node).Version - node.Version
+	if known {
+		return 0, nil
 	}
-	switch {
-	case version == driver.AnyVersion:
-		return version, offset, nil
-	case version < offset:
-		return noNodesVersion, offset, nil
+	node, err := v.nodes.Get(ctx, path)
+	if err != nil && !errors.Is(err, driver.ErrNoNode) {
+		return 0, driver.NotApplied(err)
 	}
-	return version - offset, offset, nil
+	return v.show(path, node).Version - node.Version, nil
 }
 
 func (v *versions) ownGuards(guards []driver.Guard) []driver.Guard {
@@ -100,8 +111,8 @@ func (p publicNodes) Get(ctx context.Context, path string) (driver.Node, error) 
 
 func (p publicNodes) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (_ int64, err error) {
 	var offset int64
-	if !cond.Owned { // No copy is ephemeral.
-		if cond.Version, offset, err = p.v.lower(ctx, path, cond.Version); err != nil {
+	if !cond.Owned || cond.Created != 0 { // No copy is ephemeral.
+		if offset, err = p.v.lower(ctx, path, &cond.Version, &cond.Created); err != nil {
 			return 0, err
 		}
 	}
@@ -114,8 +125,8 @@ func (p publicNodes) Set(ctx context.Context, path string, data []byte, cond dri
 }
 
 func (p publicNodes) Delete(ctx context.Context, path string, cond driver.Condition) (err error) {
-	if cond.Version != driver.AnyVersion {
-		if cond.Version, _, err = p.v.lower(ctx, path, cond.Version); err != nil {
+	if cond.Version != driver.AnyVersion || cond.Created != 0 {
+		if _, err = p.v.lower(ctx, path, &cond.Version, &cond.Created); err != nil {
 			return err
 		}
 	}
@@ -133,8 +144,8 @@ func (p publicTransactor) Transact(ctx context.Context, steps []driver.Step, gua
 	steps = slices.Clone(steps)
 	offsets := make([]int64, len(steps))
 	for i, step := range steps {
-		if step.Action == driver.SetNode || step.Action != driver.CreateNode && step.Version != driver.AnyVersion {
-			if steps[i].Version, offsets[i], err = p.v.lower(ctx, step.Path, step.Version); err != nil {
+		if step.Action == driver.SetNode || step.Action != driver.CreateNode && (step.Version != driver.AnyVersion || step.Created != 0) {
+			if offsets[i], err = p.v.lower(ctx, step.Path, &steps[i].Version, &steps[i].Created); err != nil {
 				return nil, err
 			}
 		}

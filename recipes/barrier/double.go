@@ -80,13 +80,15 @@ func (d *Double) enter(ctx context.Context, name string) (*Member, error) {
 
 // closeIfDeserted ends a round whose members all went without Leave.
 func (d *Double) closeIfDeserted(ctx context.Context) error {
-	return d.site.Repeat(ctx, coord.ErrUnknownOutcome, func() error {
+	deserted := func() (bool, error) {
 		children, err := d.site.Children(ctx)
-		if err == nil && slices.Equal(children, []string{ready}) {
-			err = d.site.Nodes().Delete(ctx, d.site.Child(ready).Path)
-		}
-		return recipe.Ignore(err, coord.ErrNoNode)
-	})
+		return slices.Equal(children, []string{ready}), err
+	}
+	if yes, err := deserted(); !yes {
+		return err
+	}
+	// Only a listing that follows the read of the ready node speaks of that node's round.
+	return closeRound(ctx, d.site, func(coord.Node) (bool, error) { return deserted() })
 }
 
 func (d *Double) awaitOpen(ctx context.Context) error {
@@ -140,7 +142,7 @@ func (m *Member) leave(ctx context.Context) error {
 		return ctx.Err()
 	}
 	if isOpen {
-		err = m.closeRound(ctx, opened)
+		err = closeRound(ctx, m.site, func(node coord.Node) (bool, error) { return node.Created == opened, nil })
 	}
 	return errors.Join(m.Release(), err)
 }
@@ -163,14 +165,18 @@ func (m *Member) others(ctx context.Context) (map[string]uint64, error) {
 	return round, err
 }
 
-// closeRound deletes the ready node, unless it is a later round's.
-func (m *Member) closeRound(ctx context.Context, created uint64) error {
-	site := m.site.Child(ready)
+// closeRound deletes a barrier's ready node if its round is over, and never a later round's.
+func closeRound(ctx context.Context, barrier recipe.Site, isOver func(ready coord.Node) (bool, error)) error {
+	site := barrier.Child(ready)
 	return site.Repeat(ctx, coord.ErrUnknownOutcome, func() error {
 		node, err := site.Nodes().Get(ctx, site.Path)
-		if err == nil && node.Created == created {
-			err = site.Nodes().Delete(ctx, site.Path)
+		if err != nil {
+			return recipe.Ignore(err, coord.ErrNoNode)
 		}
-		return recipe.Ignore(err, coord.ErrNoNode)
+		if over, err := isOver(node); !over {
+			return err
+		}
+		err = site.Nodes().Delete(ctx, site.Path, coord.IfUnchanged(node))
+		return recipe.Ignore(recipe.Ignore(err, coord.ErrBadVersion), coord.ErrNoNode)
 	})
 }

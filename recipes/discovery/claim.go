@@ -10,10 +10,10 @@ import (
 
 // A claim is an ephemeral node that fences a registration's writes on one lease.
 //
-// A version of the instance's node cannot do that, since a successor's node starts at zero
-// again. A claim's name is never used twice. Each write also sets the claim at the version
-// last read, and so does the successor that removes the instance. Of two such writes only
-// the first is applied, however late the other arrives.
+// A condition on the instance's node cannot do that on ZooKeeper, which compares only versions,
+// since a successor's node starts at zero again. A claim's name is never used twice.
+// Each write also sets the claim at the version last read, and so does the successor that removes
+// the instance. Of two such writes only the first is applied, however late the other arrives.
 type claim struct {
 	name string
 	site recipe.Site

@@ -102,7 +102,7 @@ func (k *keeper) step(ctx context.Context) (settled bool, err error) {
 	}
 	switch {
 	case !node.Owned: // On etcd, an operator's write takes a node off its lease.
-		txn.Delete(k.site.Path, coord.IfVersion(node.Version))
+		txn.Delete(k.site.Path, coord.IfUnchanged(node))
 		return false, k.commit(ctx, txn)
 	case !sound || k.next != nil || by.Claim != k.claim.name:
 		return false, k.store(ctx, txn, &node)
@@ -132,7 +132,7 @@ func (k *keeper) store(ctx context.Context, txn coord.Txn, node *coord.Node) err
 	if node == nil {
 		txn.Create(k.site.Path, data, coord.Ephemeral)
 	} else {
-		txn.Set(k.site.Path, data, coord.IfVersion(node.Version))
+		txn.Set(k.site.Path, data, coord.IfUnchanged(*node))
 	}
 	if err := k.site.WithParent(ctx, func() error { return k.commit(ctx, txn) }); err != nil {
 		return err
@@ -156,7 +156,7 @@ func (k *keeper) displace(ctx context.Context, txn coord.Txn, node coord.Node, b
 			return err
 		}
 	}
-	txn.Delete(k.site.Path, coord.IfVersion(node.Version))
+	txn.Delete(k.site.Path, coord.IfUnchanged(node))
 	return k.commit(ctx, txn)
 }
 
@@ -197,7 +197,7 @@ func (k *keeper) removeUnclaimed(ctx context.Context) error {
 	}
 	node, err := k.site.Nodes().Get(ctx, k.site.Path)
 	if err == nil && node.Owned && k.mayRemove(node) {
-		err = k.site.Nodes().Delete(ctx, k.site.Path, coord.IfVersion(node.Version))
+		err = k.site.Nodes().Delete(ctx, k.site.Path, coord.IfUnchanged(node))
 	}
 	return recipe.Ignore(err, coord.ErrNoNode)
 }
@@ -217,7 +217,7 @@ func (k *keeper) remove(ctx context.Context) error {
 	switch node, err := k.site.Nodes().Get(ctx, k.site.Path); {
 	case err == nil:
 		if k.mayRemove(node) {
-			txn.Delete(k.site.Path, coord.IfVersion(node.Version))
+			txn.Delete(k.site.Path, coord.IfUnchanged(node))
 		}
 	case !errors.Is(err, coord.ErrNoNode):
 		return err

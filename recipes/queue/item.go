@@ -22,10 +22,11 @@ type Item struct {
 	coord.Hold
 	Data []byte
 
-	site    recipe.Site
-	version int64
-	rest    [][]byte // the node's other items
-	acked   atomic.Bool
+	site      recipe.Site
+	unchanged coord.Condition // that the node is as it was taken
+	created   uint64
+	rest      [][]byte // the node's other items
+	acked     atomic.Bool
 }
 
 // Ack removes the item from the queue and releases the hold. After an error the
@@ -46,15 +47,17 @@ func (it *Item) Ack(ctx context.Context) error {
 	return nil
 }
 
-// remove may repeat its write, since the version lets only one be applied.
+// remove may repeat its write, since the condition lets only one be applied.
 func (it *Item) remove(ctx context.Context) error {
-	nodes, unchanged := it.site.Nodes(), coord.IfVersion(it.version)
+	nodes := it.site.Nodes()
 	return it.site.Repeat(ctx, coord.ErrUnknownOutcome, func() (err error) {
-		if len(it.rest) == 0 {
-			err = nodes.Delete(ctx, it.site.Path, unchanged)
-		} else {
-			_, err = nodes.Set(ctx, it.site.Path, encode(it.rest...), unchanged)
+		if len(it.rest) > 0 {
+			_, err = nodes.Set(ctx, it.site.Path, encode(it.rest...), it.unchanged)
 			err = recipe.Ignore(err, coord.ErrBadVersion)
+		} else if err = nodes.Delete(ctx, it.site.Path, it.unchanged); errors.Is(err, coord.ErrBadVersion) {
+			if now, readErr := nodes.Get(ctx, it.site.Path); readErr != nil || now.Created != it.created {
+				err = readErr // The item has been deleted, and a new one has its name.
+			}
 		}
 		return recipe.Ignore(err, coord.ErrNoNode)
 	})
@@ -95,7 +98,7 @@ func (it *Item) unpack(ctx context.Context, node driver.Node) error {
 	if err != nil {
 		return fmt.Errorf("%w %q: %w", ErrMalformed, it.site.Path, err)
 	}
-	it.version = node.Version
+	it.unchanged, it.created = coord.IfUnchanged(coord.Node(node)), node.Created
 	if len(items) == 0 { // Curator writes this for an empty batch.
 		if err := it.remove(ctx); err != nil {
 			return err

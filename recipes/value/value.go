@@ -120,7 +120,7 @@ func (v *Value) Update(ctx context.Context, change func(now []byte) ([]byte, err
 		case absent:
 			err = v.create(ctx, data)
 		default:
-			err = v.replace(ctx, data, node.Version)
+			err = v.replace(ctx, data, node)
 		}
 		if err == nil {
 			return data, nil
@@ -142,8 +142,8 @@ func (v *Value) create(ctx context.Context, data []byte) error {
 	})
 }
 
-func (v *Value) replace(ctx context.Context, data []byte, version int64) error {
-	conds := []coord.Condition{coord.IfVersion(version)}
+func (v *Value) replace(ctx context.Context, data []byte, node coord.Node) error {
+	conds := []coord.Condition{coord.IfUnchanged(node)}
 	if v.fenced {
 		conds = append(conds, coord.IfHeld(v.hold))
 	}

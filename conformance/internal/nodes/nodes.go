@@ -14,7 +14,7 @@ import (
 )
 
 // Cases are the cases of the section, in the order in which they start.
-var Cases = slices.Concat(treeCases, watchCases, fenceCases, txnCases, feedCases, lostReplyCases())
+var Cases = slices.Concat(treeCases, watchCases, fenceCases, txnCases, remadeCases, feedCases, lostReplyCases())
 
 var treeCases = []stage.Case{
 	{Name: "Versions", Rule: "a node's version counts its sets, and a condition on it is checked", Needs: stage.HasNodes, Run: nodeVersions},

@@ -13,7 +13,7 @@ import (
 )
 
 // Cases are the cases of the section, in the order in which they start.
-var Cases = slices.Concat(barrierCases, cacheCases, counterCases, queueCases, rwlockCases, semaphoreCases, stormCases)
+var Cases = slices.Concat(barrierCases, cacheCases, counterCases, queueCases, remadeCases, rwlockCases, semaphoreCases, stormCases)
 
 const ruleCreated = "guarantee 4, fencing: a later node of a path has a higher Created, which is its holder's token"
 

@@ -30,6 +30,9 @@ func TapLease(t *Tap, lease driver.Lease) driver.Lease {
 	if transactor, ok := driver.As[driver.Transactor](lease); ok {
 		tapped = tappedTransactor{layer{tapped, t}, transactor}
 	}
+	if checker, ok := driver.As[driver.CreationChecker](lease); ok {
+		tapped = tappedCreationChecker{layer{tapped, t}, checker}
+	}
 	if feeder, ok := driver.As[driver.Feeder](lease); ok {
 		tapped = tappedFeeder{layer{tapped, t}, feeder}
 	}
@@ -89,6 +92,11 @@ func (x tappedTransactor) Transact(ctx context.Context, steps []driver.Step, gua
 	return send(ctx, x.t, "Transact", func(ctx context.Context) ([]driver.StepResult, error) {
 		return x.transactor.Transact(ctx, steps, guards)
 	})
+}
+
+type tappedCreationChecker struct {
+	layer
+	driver.CreationChecker
 }
 
 type tappedFeeder struct {
