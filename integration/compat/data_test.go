@@ -16,6 +16,26 @@ func TestData(t *testing.T) {
 	}.run(t, firstRelease, onZooKeeper, onEtcd, onConsul, onConsulNative, onPostgres)
 }
 
+// ZooKeeper's driver keeps such a value by a child that it hides.
+func TestValueOnALocksPath(t *testing.T) {
+	scenarios{"Pinned": pinned}.run(t, secondRelease, onZooKeeper)
+}
+
+func pinned(t *testing.T, a, b *peer) {
+	first := a.hold("lock mutex /job a1")
+	a.expect("set /job one 0", "1")
+	b.expect("children /job", "[]")
+	requireLine(t, agreed(a, b, "participants mutex /job"), "[*a1:%d]", first)
+	a.stop()
+
+	requireRising(t, first, b.hold("lock mutex /job b1"))
+	b.expect("get /job", "one v1")
+	b.expect("set /job two 1", "2")
+	b.expect("release b1", "ok")
+	b.expect("delete /job 2", "ok")
+	b.expect("children /", "[]")
+}
+
 func nodes(_ *testing.T, a, b *peer) {
 	node := b.watch("watch /p/n", "ErrNoNode")
 	a.expect("create /p/n één parents", "/p/n")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -18,6 +19,16 @@ func TestLocks(t *testing.T) {
 		"Operated":   operated,
 		"Moved":      moved,
 	}.run(t, firstRelease, onZooKeeper, onEtcd, onConsul, onConsulNative, onPostgres, onKubernetes)
+}
+
+// These servers end no lease, so each version must be able to end the other's.
+func TestDeadHolders(t *testing.T) {
+	scenarios{"Killed": killed}.run(t, secondRelease, onPostgres, onKubernetes)
+}
+
+// A lock that is shared with client-go has a second Lease, which both versions write.
+func TestNativeLeases(t *testing.T) {
+	scenarios{"Mutex": mutex, "Election": election, "ReadWrite": readWrite}.run(t, secondRelease, onKubernetesNative)
 }
 
 func requireRising(t *testing.T, tokens ...uint64) {
@@ -63,6 +74,17 @@ func mutex(t *testing.T, a, b *peer) {
 	third := a2.token()
 	requireLine(t, listed, "[*a1:%d b1:%d a2:%d]", first, second, third)
 	requireRising(t, first, second, third)
+}
+
+func killed(t *testing.T, a, b *peer) {
+	victim := startPeer(t, a.program, strings.Replace(a.url, sessionTimeout, "session_timeout=5s", 1))
+	line := b.watch("observe mutex /m", "[]")
+	first := victim.hold("lock mutex /m a1")
+	b1 := b.start("lock mutex /m b1")
+	line.reaches("[*a1 b1]")
+	victim.kill()
+	requireRising(t, first, b1.token())
+	a.expect("try-lock mutex /m a2", "ErrLocked")
 }
 
 func contention(t *testing.T, a, b *peer) {

@@ -23,13 +23,13 @@ const (
 
 // A peer is a process that runs ./peer. Its methods are for the test's goroutine.
 type peer struct {
-	t      *testing.T
-	name   string
-	url    string
-	cmd    *exec.Cmd
-	input  io.WriteCloser
-	output *bufio.Scanner
-	calls  []*call // by tag
+	program program
+	t       *testing.T
+	url     string
+	cmd     *exec.Cmd
+	input   io.WriteCloser
+	output  *bufio.Scanner
+	calls   []*call // by tag
 }
 
 // startPeer returns once the peer has opened a session. The peer ends with the test.
@@ -51,7 +51,7 @@ func launchPeer(t *testing.T, p program, url string) *call {
 	output, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
-	started := &peer{t: t, name: p.name, url: url, cmd: cmd, input: input, output: bufio.NewScanner(output)}
+	started := &peer{program: p, t: t, url: url, cmd: cmd, input: input, output: bufio.NewScanner(output)}
 	t.Cleanup(started.stop)
 	started.calls = []*call{{peer: started, command: "open"}}
 	return started.calls[0]
@@ -64,8 +64,14 @@ func (p *peer) stop() {
 	}
 	p.input.Close()
 	if err := p.cmd.Wait(); err != nil {
-		p.t.Errorf("the %s peer ended with: %v", p.name, err)
+		p.t.Errorf("the %s peer ended with: %v", p.program.name, err)
 	}
+}
+
+// kill ends the peer with its session still open.
+func (p *peer) kill() {
+	must(p.t, p.cmd.Process.Kill())
+	_ = p.cmd.Wait() // It reports the kill.
 }
 
 // A call is a command that a peer has been sent.
@@ -76,7 +82,9 @@ type call struct {
 	read    int // how many of them the test has had
 }
 
-func (c *call) String() string { return fmt.Sprintf("the %s peer's %q", c.peer.name, c.command) }
+func (c *call) String() string {
+	return fmt.Sprintf("the %s peer's %q", c.peer.program.name, c.command)
+}
 
 // start sends a command, and does not wait for it.
 func (p *peer) start(command string) *call {

@@ -23,17 +23,24 @@ var (
 	onConsulNative = backend{"consul-native", testserver.Consul, firstRelease, []string{"native_locks=true"}}
 	onPostgres     = backend{"postgres", testserver.Postgres, secondRelease, nil}
 	onKubernetes   = backend{"kubernetes", testserver.Kubernetes, secondRelease, nil}
+
+	onKubernetesNative = backend{"kubernetes-native", testserver.Kubernetes, secondRelease, []string{"native_locks=true"}}
 )
 
 // newURL returns the URL of a new namespace on the package's server. On PostgreSQL the
 // database is new too, so the first process to open the URL installs its own schema.
 func (b backend) newURL(t *testing.T) string {
 	server, namespace := testserver.Shared(t, b.kind), testserver.Namespace()
-	url := server.URL(namespace, append([]string{sessionTimeout}, b.params...)...)
-	if b.kind == testserver.Postgres {
-		return strings.Replace(url, b.kind.Root()+namespace, "/"+newDatabase(t, server)+namespace, 1)
+	path, params := b.kind.Root()+namespace, append([]string{sessionTimeout}, b.params...)
+	switch b.name {
+	case onPostgres.name:
+		return strings.Replace(server.URL(namespace, params...), path, "/"+newDatabase(t, server)+namespace, 1)
+	case onKubernetesNative.name: // Its URL can have only a Kubernetes namespace.
+		token, err := server.KubernetesAccount(t.Context(), namespace[1:], "peer", testserver.LeastVerbs()...)
+		must(t, err)
+		return strings.Replace(server.URL(namespace, append(params, "token="+token)...), path, namespace, 1)
 	}
-	return url
+	return server.URL(namespace, params...)
 }
 
 // newDatabase returns the name of an empty database, in which the sessions' role may make a schema.
