@@ -1,13 +1,16 @@
 package compat
 
-import "testing"
+import (
+	"regexp"
+	"testing"
+)
 
 // A takeover is a transaction over another session's ephemeral nodes, which differs by backend.
 func TestDiscovery(t *testing.T) {
 	scenarios{"Takeover": takeover}.run(t, secondRelease, onZooKeeper, onEtcd, onConsul, onPostgres)
 }
 
-func takeover(_ *testing.T, a, b *peer) {
+func takeover(t *testing.T, a, b *peer) {
 	watches := []*call{a.watch("watch-instances /s", "[]"), b.watch("watch-instances /s", "[]")}
 	listed := func(want string) {
 		a.t.Helper()
@@ -19,6 +22,10 @@ func takeover(_ *testing.T, a, b *peer) {
 	first := a.watch("register /s x 1", "ok")
 	b.expect("register /s y 2", "ok")
 	listed(`[x@host:1"zone" y@host:2"zone"]`)
+	// A successor stops its predecessor's late writes through the claim, so it must find that.
+	if claims := agreed(a, b, "children /s-claims/billing"); !regexp.MustCompile(`^\[x~\w+ y~\w+\]$`).MatchString(claims) {
+		t.Fatalf("the claims are %s, want one for each instance", claims)
+	}
 	a.expect("update /s x 3", "ok")
 	listed(`[x@host:3"zone" y@host:2"zone"]`)
 
