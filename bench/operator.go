@@ -95,11 +95,11 @@ func manyNodesExported(ctx context.Context, r *rig) (string, error) {
 			return r.Fill(ctx, strings.Repeat("x", nodeData), paths...)
 		},
 		read: func(s coord.Session, top string) (int, error) {
-			nodes, _, err := subtree.Export(ctx, s, top)
+			nodes, _, err := subtree.Export(ctx, s, top, subtree.Snapshot)
 			if err != nil {
 				return 0, err
 			}
-			return len(nodes), subtree.Write(io.Discard, nodes)
+			return len(nodes), subtree.Write(io.Discard, nodes, 0)
 		},
 	}.compare(ctx, r)
 }

@@ -16,6 +16,13 @@ type Feeder interface {
 	Feed(ctx context.Context, subtree Subtree, report func([]Change)) error
 }
 
+// SnapshotFeeder is implemented by a [Feeder] whose first report shows the whole subtree
+// as it was at one moment. Without it, an export reads until two readings agree.
+type SnapshotFeeder interface {
+	// FeedsSnapshots only marks the ability, and is never called.
+	FeedsSnapshots()
+}
+
 // A Subtree is a path, which need not exist, and the nodes down to Depth levels
 // below it. Depth is at least one.
 type Subtree struct {

@@ -14,24 +14,36 @@ import (
 )
 
 func (a *app) exportCommand() *cobra.Command {
-	return &cobra.Command{
+	var allowChanges bool
+	cmd := &cobra.Command{
 		Use:   "export PATH",
 		Short: "Write a subtree to standard output",
 		Long: `Write the node at PATH and all below it to standard output, as JSON Lines with
-paths relative to PATH. Locks and ephemeral nodes are left out.`,
+paths relative to PATH. Locks and ephemeral nodes are left out.
+
+The export shows the subtree at one moment, and fails if the subtree changes too
+often for that. Its first line has the total of its nodes, so import notices when
+lines are missing.`,
 		Example: `  coord export /config > config.jsonl`,
 		Args:    pathAndNoFile(">"),
 		RunE: func(_ *cobra.Command, args []string) error {
+			read := subtree.Snapshot
+			if allowChanges {
+				read = subtree.List
+			}
 			var nodes []subtree.Node
 			var illegal []error
 			err := a.withSession(func(ctx context.Context, s coord.Session) (err error) {
 				defer showProgress(ctx, func() string { return "reading the nodes" })()
-				nodes, illegal, err = subtree.Export(ctx, s, pathIn(args))
+				nodes, illegal, err = subtree.Export(ctx, s, pathIn(args), read)
 				return err
 			})
+			if errors.Is(err, subtree.ErrChanging) {
+				return codedError{fmt.Errorf("%w; stop the writers, export a smaller subtree, or give --allow-changes if the nodes need not be of one moment", err), exitConflict}
+			}
 			file := &countingWriter{Writer: os.Stdout}
 			if err == nil {
-				err = subtree.Write(file, nodes)
+				err = subtree.Write(file, nodes, len(illegal))
 			}
 			if err != nil {
 				return err
@@ -40,11 +52,13 @@ paths relative to PATH. Locks and ephemeral nodes are left out.`,
 				notef("exported %s", count(len(nodes), "node"))
 			}
 			if len(illegal) > 0 {
-				return fmt.Errorf("the export lacks %s that coord cannot name:\n%w", count(len(illegal), "node"), errors.Join(illegal...))
+				return fmt.Errorf("the export lacks %s that coord cannot name, so import will need --partial:\n%w", count(len(illegal), "node"), errors.Join(illegal...))
 			}
 			return checkImportable(nodes, file.written)
 		},
 	}
+	cmd.Flags().BoolVar(&allowChanges, "allow-changes", false, "read once, though the nodes may then be of different moments")
+	return cmd
 }
 
 type countingWriter struct {

@@ -13,15 +13,15 @@ import (
 )
 
 // exported is what fill leaves, on any backend.
-const exported = `{"path":".","value":"top"}
-{"path":"blob","value_base64":"/wAK"}
-{"path":"empty","value":""}
-{"path":"group","value":""}
-{"path":"queue","value":""}
-{"path":"queue/queue-0000000030","value_base64":"AAEAAQEAAAABYQI="}
-{"path":"queue/queue-0000000031","value_base64":"AAEAAQEAAAABYgI="}
-{"path":"text","value":""}
-{"path":"text/é <&>","value":"two\r\nlines"}
+const exported = `{"path":".","value":"top","total":9}
+{"path":"blob","value_base64":"/wAK","counted":true}
+{"path":"empty","value":"","counted":true}
+{"path":"group","value":"","counted":true}
+{"path":"queue","value":"","counted":true}
+{"path":"queue/queue-0000000030","value_base64":"AAEAAQEAAAABYQI=","counted":true}
+{"path":"queue/queue-0000000031","value_base64":"AAEAAQEAAAABYgI=","counted":true}
+{"path":"text","value":"","counted":true}
+{"path":"text/é <&>","value":"two\r\nlines","counted":true}
 `
 
 // fill makes a tree at /app, with locks, a group and a queue that has served 30 items.
@@ -86,7 +86,7 @@ func TestImportChecksBeforeItWrites(t *testing.T) {
 		s.start("import", "/").finish(changed + "\n{").wantExit(exitUsage).wantMessage("line 4: ")
 		s.start("import", "/").finish(changed).wantExit(exitConflict).wantMessage(`line 3: "/a" exists with another value; nothing was imported, and --overwrite`)
 		s.start("import", "/").finish(farOn).wantExit(exitUsage).wantMessage("--max-skip 200000")
-		s.start("export", "/").wantExit(0).wantOutput(root + first)
+		s.start("export", "/").wantExit(0).wantOutput(`{"path":".","value":"","total":2}` + "\n" + `{"path":"a","value":"1","counted":true}` + "\n")
 
 		s.start("import", "/", "--overwrite", "--leave-sequences").finish(root + changed + "\n" + farOn).
 			wantExit(0).wantOutput("3 created, 1 replaced, 1 unchanged\n").wantMessage("the sequence of /q was left alone")
@@ -97,8 +97,9 @@ func TestExportTellsOfNodesThatItCannotName(t *testing.T) {
 	onEachServer(t, func(s site) {
 		s.start("set", "/app/a", "1").wantExit(0)
 		check(s.T, s.server.Fill(s.Context(), "", s.namespace+"/app/\u202eb"))
-		s.start("export", "/app").wantExit(exitFailed).wantMessage(fmt.Sprintf("%q", "/app/\u202eb")).
-			wantOutput(`{"path":".","value":""}` + "\n" + `{"path":"a","value":"1"}` + "\n")
+		file := s.start("export", "/app").wantExit(exitFailed).wantMessage(fmt.Sprintf("%q", "/app/\u202eb")).
+			wantOutput(`{"path":".","value":"","total":3}` + "\n" + `{"path":"a","value":"1","counted":true}` + "\n").stdout.String()
+		s.start("import", "/copy").finish(file).wantExit(exitUsage).wantMessage("2 of its 3 nodes")
 		s.start("ls", "-r", "/app").wantExit(0).wantOutput("/app/a\n" + `/app/\u202eb` + "\n")
 	})
 }

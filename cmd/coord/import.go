@@ -16,6 +16,7 @@ const defaultMaxSkip = 100_000
 
 func (a *app) importCommand() *cobra.Command {
 	opts := subtree.Options{Progress: new(subtree.Progress)}
+	var partial bool
 	cmd := &cobra.Command{
 		Use:   "import PATH",
 		Short: "Make a subtree from an export on standard input",
@@ -37,8 +38,8 @@ two transactions for each twelve.`, subtree.MaxNodes, subtree.MaxFileSize>>20),
 				return usagef("standard input is a terminal: give the file as in coord import PATH < FILE")
 			}
 			nodes, err := subtree.Parse(os.Stdin)
-			if err != nil {
-				return err
+			if _, miscounted := errors.AsType[*subtree.CountError](err); err != nil && (!miscounted || !partial) {
+				return withRemedy(err)
 			}
 			var result subtree.Result
 			err = a.withSession(func(ctx context.Context, s coord.Session) (err error) {
@@ -57,6 +58,7 @@ two transactions for each twelve.`, subtree.MaxNodes, subtree.MaxFileSize>>20),
 		},
 	}
 	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace the values of nodes that have other ones")
+	cmd.Flags().BoolVar(&partial, "partial", false, "accept an export from which lines were removed on purpose")
 	cmd.Flags().Int64Var(&opts.MaxSkip, "max-skip", defaultMaxSkip, "use up at most `N` sequence numbers in all")
 	cmd.Flags().BoolVar(&opts.LeaveSequences, "leave-sequences", false, "leave alone the sequences that --max-skip does not cover, and go on")
 	return cmd
@@ -75,6 +77,9 @@ func describeImport(p *subtree.Progress) string {
 
 // withRemedy adds to an import's error what to do next.
 func withRemedy(err error) error {
+	if _, ok := errors.AsType[*subtree.CountError](err); ok {
+		return fmt.Errorf("%w; nothing was imported. Export it again, or give --partial if these are the lines that you want", err)
+	}
 	if _, ok := errors.AsType[*subtree.DiffersError](err); ok {
 		return fmt.Errorf("%w; nothing was imported, and --overwrite would replace what differs", err)
 	}

@@ -24,10 +24,13 @@ type Node struct {
 	Line int
 }
 
+// A Reader is [Snapshot], or [List] if the nodes need not be of one moment.
+type Reader func(ctx context.Context, s coord.Session, top string) (Listing, error)
+
 // Export returns the nodes at and below a clean path that outlast every session, sorted
 // by their full paths. It also says what is wrong with each path that is illegal here.
-func Export(ctx context.Context, s coord.Session, top string) (nodes []Node, illegal []error, _ error) {
-	all, err := List(ctx, s, top)
+func Export(ctx context.Context, s coord.Session, top string, read Reader) (nodes []Node, illegal []error, _ error) {
+	all, err := read(ctx, s, top)
 	if err != nil {
 		return nil, nil, err
 	}

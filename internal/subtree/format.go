@@ -28,16 +28,21 @@ const (
 )
 
 // Write writes a line of JSON for each node. No control character is among what it writes.
-func Write(w io.Writer, nodes []Node) error {
+// The file's total includes the nodes that it lacks, so that it does not pass for whole.
+func Write(w io.Writer, nodes []Node, lacking int) error {
 	buffered := bufio.NewWriter(w)
 	encoder := json.NewEncoder(buffered)
 	encoder.SetEscapeHTML(false)
-	for _, node := range nodes {
+	for i, node := range nodes {
 		line := struct {
 			Path  string  `json:"path"`
 			Text  *string `json:"value,omitempty"`
 			Bytes []byte  `json:"value_base64,omitempty"`
-		}{Path: node.Path}
+			tally
+		}{Path: node.Path, tally: tally{Counted: true}}
+		if i == 0 {
+			line.tally = tally{Total: int64(len(nodes) + lacking)}
+		}
 		if bytes.ContainsFunc(node.Data, isNoText) {
 			line.Bytes = node.Data
 		} else {
@@ -55,6 +60,7 @@ func isNoText(r rune) bool {
 }
 
 // Parse reads a whole file of the form that [Write] gives. A mistake in it matches ErrInvalid.
+// If lines are missing, the error is a *[CountError], and the nodes are those that are left.
 func Parse(r io.Reader) ([]Node, error) { return limits{MaxNodes, MaxFileSize}.parse(r) }
 
 type limits struct {
@@ -68,6 +74,7 @@ func (most limits) parse(r io.Reader) ([]Node, error) {
 	lines.Buffer(nil, maxLineSize)
 	var nodes []Node
 	lineOf := map[string]int{}
+	var count CountError
 	number := 1
 	for ; lines.Scan() && limited.N > 0; number++ {
 		// Files that were joined have a byte-order mark in the middle.
@@ -75,7 +82,7 @@ func (most limits) parse(r io.Reader) ([]Node, error) {
 		if len(line) == 0 {
 			continue
 		}
-		node, err := parseLine(line)
+		node, mark, err := parseLine(line)
 		switch {
 		case err != nil:
 			return nil, invalidf("line %d: %w", number, err)
@@ -86,6 +93,7 @@ func (most limits) parse(r io.Reader) ([]Node, error) {
 		}
 		node.Line, lineOf[node.Path] = number, number
 		nodes = append(nodes, node)
+		count.add(mark)
 	}
 	switch err := lines.Err(); {
 	case limited.N == 0:
@@ -96,6 +104,8 @@ func (most limits) parse(r io.Reader) ([]Node, error) {
 		return nil, err
 	case len(nodes) == 0:
 		return nil, invalidf("the file has no nodes; an export that failed leaves such a file")
+	case count.Found != count.Total:
+		return nodes, core.Invalid(&count)
 	}
 	return nodes, nil
 }
@@ -103,11 +113,16 @@ func (most limits) parse(r io.Reader) ([]Node, error) {
 func invalidf(format string, args ...any) error { return core.Invalid(fmt.Errorf(format, args...)) }
 
 // parseLine quotes no value in its errors, since that may be a secret.
-func parseLine(line []byte) (node Node, err error) {
-	fields, err := parseObject(line)
+func parseLine(line []byte) (Node, tally, error) {
+	fields, mark, err := parseObject(line)
 	if err != nil {
-		return node, err
+		return Node{}, mark, err
 	}
+	node, err := nodeOf(fields)
+	return node, mark, err
+}
+
+func nodeOf(fields map[string]string) (node Node, err error) {
 	path, hasPath := fields["path"]
 	text, hasText := fields["value"]
 	encoded, hasEncoded := fields["value_base64"]
@@ -132,35 +147,51 @@ func parseLine(line []byte) (node Node, err error) {
 	return node, err
 }
 
-// parseObject is stricter than Unmarshal, which would take the last of two fields of
-// one name, and null for any.
-func parseObject(line []byte) (map[string]string, error) {
+// parseObject returns a line's text fields and its tally. It is stricter than Unmarshal,
+// which would take the last of two fields of one name, and null for any.
+func parseObject(line []byte) (fields map[string]string, mark tally, _ error) {
 	const want = `want one JSON object on each line, such as {"path":"a/b","value":"42"}`
 	if line[0] != '{' {
-		return nil, errors.New(want)
+		return nil, mark, errors.New(want)
 	}
 	if err := json.Unmarshal(line, &struct{}{}); err != nil {
-		return nil, fmt.Errorf("%w; %s", err, want)
+		if errors.Is(json.NewDecoder(bytes.NewReader(line)).Decode(&struct{}{}), io.ErrUnexpectedEOF) {
+			return nil, mark, fmt.Errorf("the line is cut short; %s", want)
+		}
+		return nil, mark, fmt.Errorf("%w; %s", err, want)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(line))
 	_, _ = decoder.Token() // The line is a valid object, so its tokens come in this order.
-	fields := map[string]string{}
+	fields, seen := map[string]string{}, map[string]bool{}
 	for decoder.More() {
 		key, _ := decoder.Token()
-		value, _ := decoder.Token()
 		name := strings.ToLower(fmt.Sprint(key))
-		text, isText := value.(string)
-		switch _, repeated := fields[name]; {
-		case name != "path" && name != "value" && name != "value_base64":
-			return nil, fmt.Errorf(`unknown field %.40q; want "path", and "value" or "value_base64"`, name)
-		case repeated:
-			return nil, fmt.Errorf("%q is given twice", name)
-		case !isText:
-			return nil, fmt.Errorf("%q is not a string; put it in double quotes", name)
+		if seen[name] {
+			return nil, mark, fmt.Errorf("%q is given twice", name)
 		}
-		fields[name] = text
+		seen[name] = true
+		switch name {
+		case "path", "value", "value_base64":
+			var text *string
+			if decoder.Decode(&text) != nil || text == nil {
+				return nil, mark, fmt.Errorf("%q is not a string; put it in double quotes", name)
+			}
+			fields[name] = *text
+		case "total":
+			var total int32 // So that no file's totals overflow when they are added up.
+			if decoder.Decode(&total) != nil || total < 1 {
+				return nil, mark, errors.New(`"total" is not a number of nodes, such as 42`)
+			}
+			mark.Total = int64(total)
+		case "counted":
+			if decoder.Decode(&mark.Counted) != nil || !mark.Counted {
+				return nil, mark, errors.New(`"counted" is not true; leave it out of a line that you add`)
+			}
+		default:
+			return nil, mark, fmt.Errorf(`unknown field %.40q; want "path", and "value" or "value_base64"`, name)
+		}
 	}
-	return fields, nil
+	return fields, mark, nil
 }
 
 func cleanRelative(path string) (string, error) {

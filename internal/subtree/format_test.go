@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -16,10 +17,15 @@ import (
 	"github.com/coord/coord"
 )
 
-const sample = `{"path":".","value":""}
-{"path":"blob","value_base64":"/wAK"}
-{"path":"config/é","value":"<a> & \"b\"\n"}
+const sample = `{"path":".","value":"","total":3}
+{"path":"blob","value_base64":"/wAK","counted":true}
+{"path":"config/é","value":"<a> & \"b\"\n","counted":true}
 `
+
+// uncounted returns an export as a person would write it.
+func uncounted(file string) string {
+	return regexp.MustCompile(`,"(total":\d+|counted":true)}\n`).ReplaceAllString(file, "}\n")
+}
 
 func check(tb testing.TB, err error) {
 	tb.Helper()
@@ -38,7 +44,7 @@ func parse(tb testing.TB, file string) []Node {
 func format(tb testing.TB, nodes []Node) string {
 	tb.Helper()
 	var file strings.Builder
-	check(tb, Write(&file, nodes))
+	check(tb, Write(&file, nodes, 0))
 	return file.String()
 }
 
@@ -56,6 +62,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CRLF":              strings.ReplaceAll(sample, "\n", "\r\n"),
 		"blank lines":       "\n" + strings.ReplaceAll(sample, "\n", "\n \t\n"),
 		"byte-order marks":  "\ufeff" + strings.Replace(sample, "\n", "\n\ufeff", 1),
+		"uncounted":         uncounted(sample),
 		"PowerShell":        utf16,
 		"no last line feed": strings.TrimSpace(sample),
 		"typed":             strings.NewReplacer(`"path":`, ` "Path" : `, `"blob"`, `"./blob/"`, "é", `\u00e9`).Replace(sample),
@@ -68,7 +75,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestMistakesNameTheirLine(t *testing.T) {
 	for line, want := range map[string]string{
-		`{"path":"a","value":"hunter2`:                                            "unexpected end",
+		`{"path":"a","value":"hunter2`:                                            "cut short",
+		`{"path":"a","value":"","total":"hunter2"}`:                               "not a number of nodes",
+		`{"path":"a","value":"","total":0}`:                                       "not a number of nodes",
+		`{"path":"a","value":"","total":9223372036854775807}`:                     "not a number of nodes",
+		`{"path":"a","value":"","counted":null}`:                                  "is not true",
 		`[{"path":"a","value":""}]`:                                               "one JSON object on each line",
 		`{"path":"a","value":""} {"path":"b","value":""}`:                         "one JSON object on each line",
 		`{"value":"hunter2"}`:                                                     `"path" is missing`,
@@ -128,9 +139,10 @@ func TestLimitsEndAnEndlessFile(t *testing.T) {
 }
 
 // FuzzParse checks that whatever is read can be written and read again, and that any
-// bytes survive as a value, in a file that is harmless on a terminal.
+// bytes survive as a value, in a file that is harmless on a terminal. No part of what is
+// written may pass for the whole.
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{sample, "\xff\xfe{\x00", `{"path":"./a/","value":"\ud800"}`, "\ufffd\u202e\x1b", `{"path":".//","value":""}`} {
+	for _, seed := range []string{sample, "\xff\xfe{\x00", `{"path":"./a/","value":"\ud800"}`, "\ufffd\u202e\x1b", `{"path":".//","value":""}`, uncounted(sample), `{"path":"a","value":"","total":1,"counted":true}`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
@@ -147,6 +159,12 @@ func FuzzParse(f *testing.F) {
 			}
 			if !slices.EqualFunc(nodes, parse(t, file), func(a, b Node) bool { return a.Path == b.Path && bytes.Equal(a.Data, b.Data) }) {
 				t.Errorf("%q does not read as %v", file, nodes)
+			}
+			cut := len(input) % (len(file) - 1)
+			for _, part := range []string{file[:cut], file[cut+1:]} {
+				if _, err := Parse(strings.NewReader(part)); !errors.Is(err, coord.ErrInvalid) {
+					t.Errorf("%q, a part of %q, gave %v", part, file, err)
+				}
 			}
 		}
 	})

@@ -69,9 +69,9 @@ func (s store) mustLoad(top, file string, opts Options, want Result) {
 
 func (s store) export(top string) string {
 	s.Helper()
-	nodes, illegal, err := Export(s.Context(), s, top)
+	nodes, illegal, err := Export(s.Context(), s, top, Snapshot)
 	check(s, errors.Join(append(illegal, err)...))
-	return format(s, nodes)
+	return uncounted(format(s, nodes))
 }
 
 // fileOf takes pairs such as "a/b=42".
@@ -214,7 +214,7 @@ func TestExportLeavesOutWhatEndsWithASession(t *testing.T) {
 		check(t, err)
 	}
 	wantFile(t, s.export("/top"), fileOf(".", "data=1", "empty", "group", "shared", "shared/lock"))
-	if _, _, err := Export(t.Context(), s, "/top/group/member"); !errors.Is(err, coord.ErrInvalid) {
+	if _, _, err := Export(t.Context(), s, "/top/group/member", Snapshot); !errors.Is(err, coord.ErrInvalid) {
 		t.Errorf("the export of an ephemeral node gave %v", err)
 	}
 }
