@@ -1,14 +1,16 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/coord/coord/internal/signpost"
 )
 
-// Abort calls the move off, and deletes what has been copied to TO. The fleet stays on FROM,
-// also those whose URL is "FROM to TO". Once a switch has committed, it fails with [ErrConflict].
+// Abort calls the move off, and deletes what has been copied to TO. Nodes that other clients have
+// written there stay. The fleet stays on FROM, also those whose URL is "FROM to TO". Once a switch
+// has committed, it fails with [ErrConflict].
 func (m *Move) Abort(ctx context.Context) error {
 	from, to, closeBoth, err := m.visitors()
 	if err != nil {
@@ -45,7 +47,7 @@ func (m *Move) Abort(ctx context.Context) error {
 	case bound.ID != "" && target.Arrival.ID != id && !bound.To.Is(to.side.Place()):
 		err = fmt.Errorf("%w, which is %s", errOtherTo, bound.To)
 	default:
-		err = to.clear(ctx, id)
+		err = to.clear(ctx, id, from)
 	}
 	if err != nil {
 		return fmt.Errorf("the move is aborted and the fleet stays on FROM, but TO is not cleared; abort again: %w", err)
@@ -54,7 +56,7 @@ func (m *Move) Abort(ctx context.Context) error {
 }
 
 // clear takes an aborted move off TO, if that has it.
-func (v *visitor) clear(ctx context.Context, id string) error {
+func (v *visitor) clear(ctx context.Context, id string, from *visitor) error {
 	err := v.update(ctx, func(p *signpost.Post) error {
 		switch a := &p.Arrival; {
 		case a.ID != id:
@@ -74,14 +76,7 @@ func (v *visitor) clear(ctx context.Context, id string) error {
 	if err != nil || post.Arrival.ID != id || post.Arrival.Stage != signpost.Clearing {
 		return err
 	}
-	copies, err := v.contents(ctx)
-	if err == nil {
-		err = stragglers(copies.users())
-	}
-	if err == nil {
-		err = v.carryOut(ctx, newPlan(copies.Nodes, nil), post.Version, func(int, int) {})
-	}
-	if err != nil {
+	if err := v.deleteCopies(ctx, post, from); err != nil {
 		return err
 	}
 	return v.update(ctx, func(p *signpost.Post) error {
@@ -90,4 +85,24 @@ func (v *visitor) clear(ctx context.Context, id string) error {
 		}
 		return nil
 	})
+}
+
+// deleteCopies leaves other clients' nodes, and the copies above those.
+func (v *visitor) deleteCopies(ctx context.Context, post signpost.Post, from *visitor) error {
+	target, err := v.contents(ctx)
+	if err = cmp.Or(err, stragglers(target.users())); err != nil {
+		return err
+	}
+	var source contents
+	if !post.Arrival.Listed {
+		if source, err = from.contents(ctx); err != nil {
+			return err
+		}
+	}
+	m := manifestIn(target, post.Arrival)
+	copies, foreign := m.sortOut(target, source)
+	if err := m.carryOut(ctx, newPlan(copies, withAncestors(foreign, copies)), post.Version, noProgress); err != nil {
+		return err
+	}
+	return m.discard(ctx, post.Version)
 }

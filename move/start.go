@@ -208,5 +208,5 @@ func (s *starting) undo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.to.clear(ctx, s.move.ID)
+	return s.to.clear(ctx, s.move.ID, s.from)
 }

@@ -249,7 +249,7 @@ func TestAStartThatStopsAtAnyStep(t *testing.T) {
 }
 
 func TestAnAbortThatStopsAtAnyStep(t *testing.T) {
-	for _, step := range stepper.Around("FROM aborted", "TO clearing", "nodes", "TO blank") {
+	for _, step := range stepper.Around("FROM aborted", "TO clearing", "nodes", "no pages", "TO blank") {
 		for _, killed := range []bool{true, false} {
 			t.Run(fmt.Sprint(step, ",killed=", killed), func(t *testing.T) {
 				inBubble(t, func(s *scene) {

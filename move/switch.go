@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/signpost"
@@ -95,7 +97,8 @@ type attempt struct {
 	move     signpost.Move // FROM's departure, with the number of this attempt or of the one that committed
 	cargo    *cargo
 	target   signpost.Post // as this attempt has claimed it
-	copied   load          // what TO has
+	manifest *manifest
+	copied   load // what TO has
 	paused   time.Time
 	result   Result
 }
@@ -173,7 +176,12 @@ func (a *attempt) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.copied.nodes = target.Nodes
+	a.manifest = manifestIn(target, a.target.Arrival)
+	copies, foreign := a.manifest.sortOut(target, source)
+	if len(foreign) > 0 {
+		return foreignNode(foreign[0])
+	}
+	a.copied.nodes = copies
 	return a.copy(ctx, Copying, source)
 }
 
@@ -185,11 +193,12 @@ func (a *attempt) claimTo(ctx context.Context) error {
 			return errOvertaken
 		case arrival.Stage == signpost.Live:
 			return conflictf("TO is live, and FROM does not know; it may have been restored from a backup")
-		case arrival.Stage == signpost.Waiting: // From now on, what is there may be deleted as an earlier copy.
+		case arrival.Stage == signpost.Waiting:
 			target, err := a.to.liveContents(ctx)
 			if err = cmp.Or(err, stragglers(target.users()), target.requireEmpty()); err != nil {
 				return err
 			}
+			arrival.Listed = true
 		}
 		arrival.Stage, arrival.Attempt, arrival.Numbering = signpost.Copying, a.move.Attempt, signpost.Numbering{}
 		return nil
@@ -208,17 +217,42 @@ func (a *attempt) copy(ctx context.Context, phase Phase, source contents) error 
 	}
 	p := newPlan(a.copied.nodes, l.nodes)
 	a.copied = l
-	return a.to.carryOut(ctx, p, a.target.Version, func(done, total int) { a.opts.Progress(Progress{phase, done, total}) })
+	return a.manifest.carryOut(ctx, p, a.target.Version, func(done, total int) { a.opts.Progress(Progress{phase, done, total}) })
 }
 
 // catchUp copies what has changed, from a FROM that nobody uses any more.
 func (a *attempt) catchUp(ctx context.Context) error {
 	a.opts.Progress(Progress{Phase: CatchingUp})
+	var intact errgroup.Group
+	intact.Go(func() error {
+		target, err := a.to.contents(ctx)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(stragglers(target.users()), a.manifest.requireIntact(target, a.copied.nodes))
+	})
 	source, err := a.from.liveContents(ctx)
-	if err = cmp.Or(err, stragglers(source.users())); err != nil {
+	if err = cmp.Or(err, stragglers(source.users()), intact.Wait()); err != nil {
 		return err
 	}
 	return a.copy(ctx, CatchingUp, source)
+}
+
+// seal tells TO that the copy is whole, and then takes the manifest away.
+func (a *attempt) seal(ctx context.Context, numbering signpost.Numbering) error {
+	seal := signpost.Seal{Mark: numbering.Mark, Sum: sumOf(a.copied.nodes)}
+	err := a.to.update(ctx, func(p *signpost.Post) error {
+		p.Arrival.Numbering, p.Arrival.Seal = numbering, seal
+		return a.advance(&p.Arrival, signpost.Copying, signpost.Prepared)
+	})
+	if err != nil {
+		return err
+	}
+	post, err := a.to.read(ctx)
+	if err = cmp.Or(err, a.advance(&post.Arrival, signpost.Prepared, signpost.Prepared)); err != nil {
+		return err
+	}
+	return a.manifest.discard(ctx, post.Version)
 }
 
 // pause stops the fleet, finishes the copy and commits.
@@ -254,11 +288,7 @@ func (a *attempt) pause(caller context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	err = a.to.update(ctx, func(p *signpost.Post) error {
-		p.Arrival.Numbering = numbering
-		return a.advance(&p.Arrival, signpost.Copying, signpost.Prepared)
-	})
-	if err != nil {
+	if err := a.seal(ctx, numbering); err != nil {
 		return err
 	}
 	err = a.from.update(ctx, func(p *signpost.Post) error { return a.advance(&p.Departure, signpost.Stopping, signpost.Moved) })

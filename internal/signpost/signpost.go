@@ -61,6 +61,16 @@ type Move struct {
 	Attempt uint64 `json:"attempt,omitzero"`
 	// Numbering is what a prepared arrival's will be.
 	Numbering Numbering `json:"numbering,omitzero"`
+	// Listed says that every switch of an arrival has kept a manifest of its copies.
+	Listed bool `json:"listed,omitzero"`
+	// Seal is that of the last copy that was whole.
+	Seal Seal `json:"seal,omitzero"`
+}
+
+// A Seal says that the nodes created up to Mark are copies, if their fingerprints still add up to Sum.
+type Seal struct {
+	Mark uint64 `json:"mark"`
+	Sum  uint64 `json:"sum,string"`
 }
 
 // URL returns that of the sessions which take part.
@@ -106,6 +116,7 @@ func (p *Post) GoLive(committed Move) error {
 		return fmt.Errorf("%w: the namespace has moved to %s, and TO does not have that copy", driver.ErrRefused, committed.To)
 	case a.Stage == Prepared:
 		p.Numbering, a.Stage, a.Numbering = a.Numbering, Live, Numbering{}
+		a.Listed, a.Seal = false, Seal{}
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 )
 
 // SwitchSteps are those of a switch, in order. The last nodes are written only if some have changed.
+// The manifest has further steps: "pages", "last pages" and "no pages".
 var SwitchSteps = Around("FROM started", "TO copying", "nodes", "FROM stopping", "last nodes", "TO prepared", "FROM moved", "TO live")
 
 // Around returns the steps before and after each write.
@@ -123,8 +125,14 @@ func (l lease) WriteSignpost(ctx context.Context, next driver.Signpost) error {
 
 func (l lease) WriteTree(ctx context.Context, version uint64, steps []driver.Step) error {
 	name := "nodes"
-	if l.conn.backend.paused.Load() {
-		name = "last nodes"
+	if strings.HasPrefix(steps[0].Path, "/_copies-") {
+		name = "pages"
+	}
+	switch {
+	case name == "pages" && steps[0].Action == driver.DeleteNode:
+		name = "no pages"
+	case l.conn.backend.paused.Load():
+		name = "last " + name
 	}
 	return l.step(ctx, name, func(ctx context.Context, inner driver.Lease) error {
 		copier, _ := driver.As[driver.Copier](inner)
