@@ -39,7 +39,7 @@ type Stepper struct {
 	paused atomic.Bool
 }
 
-// Move returns the move between two URLs, which have no credentials.
+// Move returns the move between two URLs, whose parameters it ignores but for the timeout.
 func (s *Stepper) Move(from, to string) *move.Move {
 	return move.New(s.side("FROM", from), s.side("TO", to))
 }
@@ -51,18 +51,18 @@ func (s *Stepper) side(name, url string) move.Side {
 	}
 	params := address.Params{Values: u.Params}
 	d, _ := driver.Lookup(u.Scheme)
-	return move.Side{Driver: backend{s, name, d, u.Hosts}, Namespace: u.Namespace, SessionTimeout: params.Duration("session_timeout", 0)}
+	return move.Side{Driver: backend{s, name, d, u}, Namespace: u.Namespace, SessionTimeout: params.Duration("session_timeout", 0)}
 }
 
 type backend struct {
 	*Stepper
 	name  string
 	inner driver.Driver
-	hosts []string
+	url   address.URL
 }
 
 func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
-	cfg.Hosts = b.hosts
+	cfg.Hosts, cfg.User, cfg.Password = b.url.Hosts, b.url.User, b.url.Password
 	inner, err := b.inner.Connect(cfg)
 	return conn{inner, b}, err
 }
