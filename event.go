@@ -68,6 +68,9 @@ const (
 	EventMalformed
 	// EventDisplaced says that another process has taken the node at Path over.
 	EventDisplaced
+	// EventBlocked says that the schedule at Path has to wait for another schedule, or for
+	// the holder of the path's lock. Err names it.
+	EventBlocked
 )
 
 // String returns the kind's name in lower case.

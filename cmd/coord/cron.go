@@ -184,6 +184,8 @@ func noteTrouble(_ context.Context, e coord.Event) {
 		notef("skipping %s from %s on", count(e.Count, "missed tick"), tick)
 	case coord.EventClockBehind:
 		notef("the record of %s is %v ahead: this clock is wrong, or another host's was", e.Path, e.Duration.Round(time.Second))
+	case coord.EventBlocked:
+		warn(fmt.Errorf("%q: %w", e.Path, e.Err))
 	case coord.EventState:
 		if e.State == coord.Lost || e.State == coord.Reconnected {
 			notef("session %v", e.State)

@@ -29,6 +29,7 @@ const (
 	EventClockBehind
 	EventMalformed
 	EventDisplaced
+	EventBlocked
 )
 
 var eventKinds = map[EventKind]struct {
@@ -50,6 +51,7 @@ var eventKinds = map[EventKind]struct {
 	EventClockBehind: {"clock behind", slog.LevelWarn},
 	EventMalformed:   {"malformed", slog.LevelWarn},
 	EventDisplaced:   {"displaced", slog.LevelWarn},
+	EventBlocked:     {"blocked", slog.LevelWarn},
 }
 
 func (k EventKind) String() string { return cmp.Or(eventKinds[k].name, "unknown") }

@@ -37,6 +37,7 @@ func Cron(spec string) (Schedule, error) {
 var cronParser = cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor)
 
 func parseCron(fields []string) (Schedule, error) {
+	text := strings.Join(fields, " ")
 	zone, fields, err := cutZone(fields)
 	switch {
 	case err != nil:
@@ -60,7 +61,7 @@ func parseCron(fields []string) (Schedule, error) {
 		return nil, errors.New("it matches no date")
 	}
 	const allHours = 1<<24 - 1
-	return zoned{wall: s, zone: zone, once: s.Hour&allHours != allHours}, nil
+	return expression{zoned{wall: s, zone: zone, once: s.Hour&allHours != allHours}, s, text}, nil
 }
 
 // cutZone takes a leading time zone off an expression.

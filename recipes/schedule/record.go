@@ -21,6 +21,8 @@ type record struct {
 	// Running has started and not finished. Whoever gets the lock and finds it, runs it again.
 	Running time.Time `json:"running,omitzero"`
 	Gaps    []gap     `json:"gaps,omitempty"` // in order
+	// Schedule is the id of the schedule that wrote the record. See [roster].
+	Schedule string `json:"schedule,omitempty"`
 }
 
 // A gap is a long stretch that was skipped. A replica cannot tell a long outage from its

@@ -6,7 +6,6 @@
 package schedule
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -85,6 +84,9 @@ func (cfg Config) next(t time.Time) (time.Time, error) {
 // due after any replica has started. Run rides out outages and lost leases, whatever the
 // retry policy.
 //
+// One schedule runs at a path. A replica with another Config.When reports [coord.EventBlocked],
+// and waits until every replica of the running schedule has stopped.
+//
 // It fails if the session is closed, the server refuses it or the record cannot be
 // decoded, and if it stops with a finished tick that it could not record. The error matches
 // [coord.ErrInvalid] for a bad Config, and [errors.ErrUnsupported] on a backend without nodes.
@@ -98,7 +100,11 @@ func Run(ctx context.Context, s coord.Session, path string, cfg Config) error {
 		return err
 	}
 	r := &replica{Config: cfg, site: site, lock: site.Child("lock"), store: store{site.Child("record")}}
-	if err := cmp.Or(r.store.Check(), cfg.check(skew.Now(ctx))); err != nil {
+	if err := cfg.check(skew.Now(ctx)); err != nil {
+		return err
+	}
+	r.roster = roster{Site: site.Child("replicas"), own: identify(cfg.When)}
+	if err := r.roster.Child(r.roster.childName()).Check(); err != nil { // It is the longest path.
 		return err
 	}
 	return site.Failed("schedule", r.run(ctx))

@@ -70,6 +70,8 @@ func (f *fleet) hear(_ context.Context, e coord.Event) {
 		f.logf("failed %v: %v", tick, strings.TrimPrefix(e.Err.Error(), "coord: "))
 	case coord.EventClockBehind:
 		f.logf("behind")
+	case coord.EventBlocked:
+		f.logf("blocked")
 	default:
 	}
 }
@@ -331,14 +333,15 @@ func TestEventsOfATick(t *testing.T) {
 	withFleet(t, eachSecond, func(f *fleet) {
 		s := must(coord.Open(f.Context(), f.url, coord.WithHook(func(_ context.Context, e coord.Event) {
 			if e.Kind != coord.EventState {
-				f.logf("%v %s %s %v", e.Kind, e.Entry, e.Path, e.Duration)
+				path, _, _ := strings.Cut(e.Path, "replicas/")
+				f.logf("%v %s %s %v", e.Kind, e.Entry, path, e.Duration)
 			}
 		})))
 		defer s.Close()
 		ctx, cancel := context.WithTimeout(f.Context(), 1500*ms)
 		defer cancel()
 		f.wantErr(schedule.Run(ctx, s, "/job", schedule.Config{When: f.When, Job: taking(7 * ms)}), nil)
-		f.want("acquired tick /job/lock 0s", "released tick /job/lock 7ms", "tick ran tick /job 7ms")
+		f.want("acquired replica /job/ 0s", "acquired tick /job/lock 0s", "released tick /job/lock 7ms", "tick ran tick /job 7ms", "released replica /job/ 1.5s")
 	})
 }
 

@@ -17,23 +17,30 @@ var errPanicked = errors.New("schedule: the job panicked")
 // A turn is one hold of the lock, under which at most one tick runs.
 type turn struct {
 	*replica
-	mutex   coord.Mutex
-	hold    coord.Hold
-	record  record
-	version int64
+	mutex  coord.Mutex
+	hold   coord.Hold
+	record record
+	node   coord.Node // the record's
 }
 
 func (r *replica) takeTurn(ctx context.Context) (err error) {
 	t := &turn{replica: r, mutex: r.site.Session.Mutex(r.lock.Path)}
-	if t.hold, err = t.mutex.Lock(r.lock.Label(ctx, label)); err != nil {
+	err = recipe.Under(ctx, r.roster.stay, func(ctx context.Context) (err error) {
+		t.hold, err = t.mutex.Lock(r.lock.Label(ctx, label))
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	defer t.hold.Release()
+	var displaced bool
 	err = recipe.Under(ctx, t.hold, func(ctx context.Context) (err error) {
-		t.record, t.version, err = r.store.read(ctx)
+		if t.record, t.node, err = r.store.read(ctx); err == nil {
+			_, displaced, err = r.roster.rival(ctx, t.record)
+		}
 		return err
 	})
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil || displaced {
 		return err
 	}
 	switch running := t.record.Running; {
@@ -101,7 +108,8 @@ func (t *turn) finish() error {
 }
 
 func (t *turn) write(rec record) (err error) {
+	rec.Schedule = t.roster.own.id
 	t.record = rec
-	t.version, err = t.store.write(t.hold, rec, t.version)
+	t.node, err = t.store.write(t.hold, rec, t.node)
 	return err
 }

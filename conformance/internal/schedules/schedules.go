@@ -23,6 +23,8 @@ var Cases = []stage.Case{
 	{Name: "GracefulStop", Rule: "a job that is running at a stop finishes, and is recorded", Needs: stage.HasNodes, Run: gracefulStop},
 	{Name: "LostReply/Start", Rule: ruleOnce, Needs: stage.HasNodes, Run: lostReply(true)},
 	{Name: "LostReply/Finish", Rule: ruleOnce, Needs: stage.HasNodes, Run: lostReply(false)},
+	{Name: "TwoSchedules", Rule: "a second schedule at a path takes no tick until the first has stopped", Needs: stage.HasNodes, Run: twoSchedules},
+	{Name: "RecordRemade", Rule: "a record that was deleted and made again is not overwritten unread", Needs: stage.HasNodes, Run: recordRemade},
 }
 
 // A gate keeps the first job that comes to it until it is opened.

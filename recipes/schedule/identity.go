@@ -1,0 +1,61 @@
+package schedule
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// An identity is how replicas compare their schedules.
+type identity struct {
+	id   string // the same for two spellings of one schedule
+	text string // for people
+}
+
+func identify(s Schedule) identity {
+	var essence, text string
+	switch s := s.(type) {
+	case every:
+		text = "@every " + time.Duration(s).String()
+		essence = text
+	case expression:
+		text, essence = s.text, s.essence()
+	case fmt.Stringer:
+		text = s.String()
+	default:
+		text = fmt.Sprintf("%T", s)
+	}
+	if essence == "" {
+		essence = sample(s)
+	}
+	return identity{fmt.Sprintf("%.8x", sha256.Sum256([]byte(essence))), fmt.Sprintf("%.200s", text)}
+}
+
+// An expression is a schedule that [Cron] has read.
+type expression struct {
+	zoned
+	fields *cron.SpecSchedule
+	text   string
+}
+
+func (e expression) essence() string {
+	// The parser sets a field's top bit for a "*", which changes the meaning only of the days.
+	const values = 1<<63 - 1
+	f := e.fields
+	return fmt.Sprint(e.zone, f.Second&values, f.Minute&values, f.Hour&values, f.Dom, f.Month&values, f.Dow)
+}
+
+// sample lists some ticks of a schedule whose insides are unknown. It asks at fixed times
+// over twenty years, with a stride that falls on ever different days, hours and seconds.
+func sample(s Schedule) string {
+	const stride = 7*24*time.Hour + 7*time.Hour + 11*time.Minute + 13*time.Second
+	var ticks strings.Builder
+	for i := range time.Duration(1000) {
+		t := time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC).Add(i * stride)
+		fmt.Fprintln(&ticks, s.Next(t).UTC().Format(time.RFC3339Nano))
+	}
+	return ticks.String()
+}

@@ -1,0 +1,118 @@
+package schedule
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/recipes/internal/recipe"
+)
+
+// A roster has an ephemeral child for each live replica, named after its schedule's id. It
+// decides which schedule runs, since two would take each other's ticks off the one record.
+type roster struct {
+	recipe.Site
+	own identity
+
+	stay *core.NodeHold // this replica's child, or nil
+	// After an outage the replicas come back in any order. So one that has lost its child
+	// gives the running schedule until then to be back too.
+	lenientUntil time.Time
+	absent       bool // it has lost its child, and has no new one yet
+}
+
+// enter gives this replica a child, unless it has one.
+func (r *roster) enter(ctx context.Context) (err error) {
+	if r.stay != nil {
+		return nil
+	}
+	child := r.Child(r.childName())
+	if r.stay, err = child.HoldUnique(child.Label(ctx, "replica"), []byte(r.own.text)); err != nil {
+		r.stay = nil
+	} else if r.absent {
+		r.absent, r.lenientUntil = false, time.Now().Add(r.Session.Timeout())
+	}
+	return err
+}
+
+func (r *roster) childName() string { return r.own.id + "." + core.NewUUID() }
+
+func (r *roster) leave() {
+	if r.stay != nil {
+		_ = r.stay.Release() // A loss changes nothing now.
+		r.stay, r.absent = nil, true
+	}
+}
+
+// A rival is another schedule, which has the path.
+type rival struct {
+	identity          // zero if it is only expected back
+	among    []string // the children from which that follows
+}
+
+// rival returns the schedule that this replica has to wait for, if any. The one that last
+// wrote the record keeps the path while it has a replica. After it comes the eldest replica's.
+func (r *roster) rival(ctx context.Context, rec record) (_ rival, found bool, _ error) {
+	if rec.Schedule == r.own.id {
+		return rival{}, false, nil
+	}
+	live, err := r.Children(ctx)
+	if err != nil {
+		return rival{}, false, err
+	}
+	claimants := slices.DeleteFunc(slices.Clone(live), func(name string) bool { return idIn(name) != rec.Schedule })
+	switch {
+	case len(claimants) > 0:
+		claimants = claimants[:1]
+	case rec.Schedule != "" && time.Now().Before(r.lenientUntil):
+		return rival{among: live}, true, nil
+	case slices.ContainsFunc(live, func(name string) bool { return idIn(name) != r.own.id }):
+		claimants = live
+	default:
+		return rival{}, false, nil
+	}
+	first, err := r.eldest(ctx, claimants)
+	return rival{first, live}, first.id != r.own.id, err
+}
+
+// eldest returns the schedule of the oldest of some children. If one has gone, the error is
+// ErrNoNode, and the caller looks again.
+func (r *roster) eldest(ctx context.Context, names []string) (first identity, _ error) {
+	var created uint64
+	for i, name := range names {
+		node, err := r.Nodes().Get(ctx, r.Child(name).Path)
+		if err != nil {
+			return first, err
+		}
+		if i == 0 || node.Created < created {
+			first, created = identity{idIn(name), string(node.Data)}, node.Created
+		}
+	}
+	return first, nil
+}
+
+func idIn(name string) string {
+	id, _, _ := strings.Cut(name, ".")
+	return cmp.Or(id, name)
+}
+
+// outwait returns when a rival may have given the path up.
+func (r *roster) outwait(ctx context.Context, other rival) error {
+	limit := maxSleep
+	if other.id == "" {
+		limit = time.Until(r.lenientUntil)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for live, err := range r.Nodes().WatchChildren(ctx, r.Path) {
+		if err != nil && !errors.Is(err, coord.ErrNoNode) || !slices.Equal(live, other.among) {
+			return err
+		}
+	}
+	return nil
+}
