@@ -11,10 +11,6 @@ import (
 	"github.com/coord/coord/recipes/internal/recipe"
 )
 
-// ErrMalformed reports a node in the queue that cannot be decoded. The node is
-// kept. Each queue value reports it once, with its path, and then passes over it.
-var ErrMalformed = errors.New("queue: malformed item")
-
 // An Item is a delivery. Handle it under the hold's context, and then call Ack.
 // Release without Ack puts it back, to be delivered again at once. A later
 // delivery of the same item has a higher token.
@@ -68,7 +64,7 @@ func (it *Item) remove(ctx context.Context) error {
 func (q *queue) claim(ctx context.Context, name string) (*Item, error) {
 	it, lock := &Item{site: q.items.Child(name)}, q.locks.Child(name)
 	if err := errors.Join(it.site.Check(), lock.Check()); err != nil {
-		return nil, fmt.Errorf("%w: %s", ErrMalformed, err.Error())
+		return nil, malformedError{error: fmt.Errorf("%w: %s", ErrMalformed, err.Error())}
 	}
 	err := it.site.Repeat(ctx, coord.ErrLost, func() error {
 		var node driver.Node
@@ -79,7 +75,7 @@ func (q *queue) claim(ctx context.Context, name string) (*Item, error) {
 		if err != nil {
 			return err
 		}
-		if err = recipe.Under(ctx, it.Hold, func(ctx context.Context) error { return it.unpack(ctx, node) }); err == nil {
+		if err = recipe.Under(ctx, it.Hold, func(ctx context.Context) error { return it.unpack(ctx, coord.Node(node)) }); err == nil {
 			err = it.Err()
 		}
 		if err != nil {
@@ -93,12 +89,12 @@ func (q *queue) claim(ctx context.Context, name string) (*Item, error) {
 	return it, nil
 }
 
-func (it *Item) unpack(ctx context.Context, node driver.Node) error {
+func (it *Item) unpack(ctx context.Context, node coord.Node) error {
 	items, err := decode(node.Data)
 	if err != nil {
-		return fmt.Errorf("%w %q: %w", ErrMalformed, it.site.Path, err)
+		return malformedError{fmt.Errorf("%w %q: %w", ErrMalformed, it.site.Path, err), stampOf(node)}
 	}
-	it.unchanged, it.created = coord.IfUnchanged(coord.Node(node)), node.Created
+	it.unchanged, it.created = coord.IfUnchanged(node), node.Created
 	if len(items) == 0 { // Curator writes this for an empty batch.
 		if err := it.remove(ctx); err != nil {
 			return err

@@ -92,7 +92,7 @@ func (q *queue) due(l listing, few int, passOver func(name string) bool) (names 
 	defer q.mu.Unlock()
 	now := time.Now()
 	for name := range l.names {
-		if !isItem(name) || q.malformed[name] {
+		if _, malformed := q.malformed[name]; malformed || !isItem(name) {
 			continue
 		}
 		if wait := time.UnixMilli(q.order.dueOf(name)).Sub(now); wait > 0 {
@@ -106,20 +106,4 @@ func (q *queue) due(l listing, few int, passOver func(name string) bool) (names 
 		}
 	}
 	return names, maxSleep
-}
-
-// forgetMalformed drops the names that a listing lacks, since they may be used again.
-func (q *queue) forgetMalformed(l listing) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if len(q.malformed) == 0 {
-		return
-	}
-	listed := map[string]bool{}
-	for name := range l.names {
-		if q.malformed[name] {
-			listed[name] = true
-		}
-	}
-	q.malformed = listed
 }

@@ -158,7 +158,7 @@ func newQueue(session coord.Session, path string, delayed bool, opts []Option) (
 	if err := items.Child(longestName).Check(); err != nil {
 		return nil, err
 	}
-	q := &queue{items: items, locks: locks, order: order{byDueTime: delayed}, malformed: map[string]bool{}}
+	q := &queue{items: items, locks: locks, order: order{byDueTime: delayed}, malformed: map[string]stamp{}}
 	if cfg.limit != nil {
 		if *cfg.limit < 1 {
 			return nil, recipe.Invalid("a queue needs room for at least one item, not %d", *cfg.limit)

@@ -30,7 +30,7 @@ type queue struct {
 	batch        batch
 
 	mu        sync.Mutex
-	malformed map[string]bool // names that have been reported
+	malformed map[string]stamp // the nodes that have been reported, by name
 }
 
 // Consumers all try the items in order, and each try is one request. So takes that
@@ -65,8 +65,12 @@ type miss struct {
 
 // takeFrom takes the first free item of a listing, if there is one. The locks are sorted.
 func (q *queue) takeFrom(ctx context.Context, l listing, locks []string) (*Item, miss, error) {
-	q.forgetMalformed(l)
 	missed, tried := miss{sleep: maxSleep}, map[string]bool{}
+	if remain, err := q.reviewMalformed(ctx); err != nil {
+		return nil, miss{}, q.items.Failed("take", err)
+	} else if remain {
+		missed.sleep = awaitRepair
+	}
 	passOver := func(name string) bool {
 		_, locked := slices.BinarySearch(locks, name)
 		missed.taken = missed.taken || locked
@@ -157,8 +161,7 @@ func isFailure(err error) bool { return !errors.Is(err, errTaken) && !errors.Is(
 // try takes the item with that name.
 func (q *queue) try(ctx context.Context, name string) (*Item, error) {
 	item, err := q.claim(ctx, name)
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	malformed, isMalformed := errors.AsType[malformedError](err)
 	switch {
 	case err == nil:
 		if len(item.rest) > 0 {
@@ -167,10 +170,8 @@ func (q *queue) try(ctx context.Context, name string) (*Item, error) {
 		return item, nil
 	case errors.Is(err, coord.ErrExists):
 		return nil, errTaken
-	case errors.Is(err, coord.ErrNoNode), errors.Is(err, ErrMalformed) && q.malformed[name]:
+	case errors.Is(err, coord.ErrNoNode), isMalformed && !q.noteMalformed(name, malformed.stamp):
 		return nil, errGone
-	case errors.Is(err, ErrMalformed):
-		q.malformed[name] = true
 	}
 	return nil, q.items.Failed("take", err)
 }

@@ -22,6 +22,7 @@ var takeoverCases = []stage.Case{
 	{Name: "Takeover/Expired", Rule: ruleTakeover, Needs: needs, Run: takeOverExpired},
 	{Name: "Takeover/EarlierIsBackFirst", Rule: ruleTakeover, Needs: needs, Run: earlierIsBackFirst},
 	{Name: "Takeover/AllAtOnce", Rule: ruleTakeover, Needs: needs, Run: takeOverAllAtOnce},
+	{Name: "Takeover/WithoutAClaim", Rule: ruleSuccessor, Needs: needs | stage.HasCreationChecker, Run: takeOverWithoutAClaim},
 	{Name: "Takeover/DuringClose", Rule: ruleSuccessor, Needs: needs, Run: func(e *stage.Env) {
 		takeOverDuring(e, func(g *discovery.Registration) { e.Must(g.Close(), "closing") })
 	}},
@@ -142,4 +143,16 @@ func takeOverDuring(e *stage.Env, write func(*discovery.Registration)) {
 	close(send)
 	stage.Receive(e, written, "the old instance's call")
 	untouched()
+}
+
+// takeOverWithoutAClaim replaces the node as Java does, while the old instance's delete is on its way.
+func takeOverWithoutAClaim(e *stage.Env) {
+	c, java := e.Open("old"), e.Witness().Nodes()
+	old := register(c, "a", 1)
+	c.Tap.Before("Transact", func() {
+		e.Must(java.Delete(e.Bounded(), servicePath+"/a"), "deleting the node")
+		e.Must(stage.ErrOf(java.Create(e.Bounded(), servicePath+"/a", []byte("{}"), coord.Ephemeral)), "making it again")
+	})
+	e.Must(old.Close(), "closing")
+	e.Require(string(nodeOf(e, "a").Data) == "{}", "the successor's node has gone")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/recipes/barrier"
 	"github.com/coord/coord/recipes/presence"
+	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/recipes/value"
 )
 
@@ -17,6 +18,7 @@ const ruleRemade = "a recipe never writes to or deletes a node that it did not r
 var remadeCases = []stage.Case{
 	{Name: "Remade/LateAck", Rule: ruleRemade, Needs: stage.HasNodes, Run: lateAck("\x00\x01\x00\x01\x01\x00\x00\x00\x03old\x02")},
 	{Name: "Remade/LateAckInBatch", Rule: ruleRemade, Needs: stage.HasNodes, Run: lateAck("\x00\x01\x00\x01\x01\x00\x00\x00\x03old\x01\x00\x00\x00\x04rest\x02")},
+	{Name: "Remade/Malformed", Rule: "an item is delivered, though a malformed one had its name", Needs: stage.HasNodes, Run: remadeMalformed},
 	{Name: "Remade/Update", Rule: ruleRemade, Needs: stage.HasNodes, Run: remadeDuringUpdate},
 	{Name: "Remade/Presence", Rule: ruleRemade, Needs: stage.HasNodes, Run: remadePresence},
 	{Name: "Remade/Round", Rule: ruleRemade, Needs: stage.HasNodes, Run: remadeRound},
@@ -33,6 +35,24 @@ func lateAck(stored string) func(*stage.Env) {
 		e.Must(item.Ack(e.Bounded()), "acknowledging an item that was deleted")
 		queueDrain(e, consumer.Take, "first", "second")
 	}
+}
+
+func remadeMalformed(e *stage.Env) {
+	consumer, producer := newFIFO(e.Open("consumer")), newFIFO(e.Witness())
+	for range 2 {
+		createNode(e, "/q/queue-", "junk", coord.Sequential)
+		e.WantErr(stage.ErrOf(consumer.Take(e.Bounded())), queue.ErrMalformed, "taking a malformed item")
+	}
+	deleteTree(e, "/q")
+	queuePut(e, producer, "first", "second", "third")
+	queueDrain(e, consumer.Take, "first", "second", "third")
+
+	createNode(e, "/q/queue-", "junk", coord.Sequential)
+	e.WantErr(stage.ErrOf(consumer.Take(e.Bounded())), queue.ErrMalformed, "taking a malformed item")
+	waiter := start(e, "a consumer of nothing but the malformed item", consumer.Take)
+	waiter.blocked()
+	setNode(e, "/q/queue-0000000003", "\x00\x01\x00\x01\x01\x00\x00\x00\x08repaired\x02")
+	queueRequire(e, waiter.result(), "repaired")
 }
 
 func remadeDuringUpdate(e *stage.Env) {
