@@ -117,6 +117,20 @@ fetch_zookeeper() { debian "${zookeeper_packages[@]}"; }
 find_curator() { jars curator-{client,framework,recipes,x-discovery} guava jackson-{annotations,core,databind} "${zookeeper_jars[@]}"; }
 fetch_curator() { debian libcurator-{client,framework,recipes,discovery}-java libguava-java libjackson2-{annotations,core,databind}-java "${zookeeper_packages[@]}"; }
 
+# kazoo is pure Python, so any Python 3 can import Debian's files. A version manager's
+# shim may not run outside its shell, so the system's comes first.
+find_python() { program 'Python 3' --version /usr/bin/python3 python3 "$cache/python/bin/python3"; }
+fetch_python() { conda_forge python python=3.11; }
+
+find_kazoo() {
+	local dir
+	for dir in {/usr,"$unpacked"}/lib/python3/dist-packages; do
+		"${COORD_PYTHON:-python3}" -B -c 'import sys; sys.path.insert(0, sys.argv[1]); import kazoo.client' "$dir" 2>/dev/null && echo "$dir" && return
+	done
+	return 1
+}
+fetch_kazoo() { debian python3-{kazoo,six}; }
+
 etcd_version=$(awk '$1 == "go.etcd.io/etcd/server/v3" && $2 { print substr($2, 2) }' "$root/tools/go.mod")
 find_etcd() { program "Version: ${etcd_version%.*}\." --version etcd "$cache/etcd-$etcd_version"; }
 fetch_etcd() {
@@ -178,6 +192,8 @@ mkdir -p "$cache"
 need COORD_JAVA java "a JDK, 17 or later (Debian: default-jdk-headless)"
 need COORD_ZOOKEEPER_CLASSPATH zookeeper "ZooKeeper's jars (Debian: libzookeeper-java)"
 need COORD_CURATOR_CLASSPATH curator "Curator's jars (Debian: libcurator-recipes-java and libcurator-discovery-java)"
+need COORD_PYTHON python "Python 3 (Debian: python3)"
+need COORD_KAZOO_PATH kazoo "kazoo (Debian: python3-kazoo)"
 need COORD_ETCD etcd "etcd ${etcd_version%.*}"
 need COORD_ETCD34 etcd34 "etcd 3.4 (Debian 12: etcd-server)"
 need COORD_ETCDCTL etcdctl "etcdctl (Debian: etcd-client)"

@@ -25,7 +25,7 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 	}
 	a := awaiting{lease: l, link: k, dir: l.full(path), entries: entries, topics: make([]topic, len(entries)), watches: make([]*entryWatch, len(entries))}
 	for i, e := range entries {
-		a.topics[i].path = a.dir + "/" + e.Name
+		a.topics[i].path = a.dir + "/" + childOf(e)
 	}
 	for skipped := a.farAhead(); ; skipped = nil {
 		if err := a.learn(ctx, skipped); err != nil {
@@ -99,7 +99,7 @@ func (a *awaiting) learn(ctx context.Context, skipped []bool) error {
 		}
 		slices.Sort(children)
 		for i, e := range a.entries {
-			if _, there := slices.BinarySearch(children, e.Name); skipped[i] && !there {
+			if _, there := slices.BinarySearch(children, childOf(e)); skipped[i] && !there {
 				a.watches[i] = goneEntry
 			}
 		}

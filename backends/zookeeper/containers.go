@@ -60,7 +60,7 @@ func (l *lease) createContainers(ctx context.Context, path string) error {
 		acl, err := l.aclFor(ctx, path)
 		if err == nil {
 			err = l.do(ctx, small, nil, func() error {
-				_, err := l.client.CreateContainer(path, []byte{}, zk.FlagContainer, acl)
+				_, err := l.client.CreateContainer(path, []byte{}, zk.FlagContainer, marked(acl, containerMark))
 				return err
 			})
 		}
@@ -91,19 +91,8 @@ func (l *lease) aclFor(ctx context.Context, path string) ([]zk.ACL, error) {
 	if err != nil {
 		return l.acl, swap(err, driver.ErrDenied, nil)
 	}
-	return slices.Concat(l.acl, inherited), nil
+	return slices.Concat(l.acl, unmarked(inherited)), nil
 }
-
-// markPersistent raises the version of a new node's ACL, which nobody else notices.
-// If that fails, the node may get a pin that it does not need.
-func (l *lease) markPersistent(ctx context.Context, path string) {
-	_ = l.do(ctx, small, nil, func() error {
-		_, err := l.client.SetACL(path, l.acl, 0)
-		return err
-	})
-}
-
-func isMarked(stat *zk.Stat) bool { return stat.Aversion == 1 }
 
 func isEphemeral(stat *zk.Stat) bool {
 	// ClickHouse Keeper shows this as the owner of a container.

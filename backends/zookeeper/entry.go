@@ -14,10 +14,12 @@ import (
 // dashes out of the UUID.
 const protectedPrefix = "_c_"
 
-var markers = []struct {
+type marker struct {
 	kind driver.Kind
 	text string
-}{
+}
+
+var markers = []marker{
 	{driver.Lock, "lock-"},
 	{driver.Latch, "latch-"},
 	{driver.Write, "__WRIT__"},
@@ -35,12 +37,15 @@ type entryName struct {
 	sequence uint32 // one that has overflowed comes last
 }
 
+// markerOf returns an index of markers, or -1.
+func markerOf(kind driver.Kind) int {
+	return slices.IndexFunc(markers, func(m marker) bool { return m.kind == kind })
+}
+
 // namePrefix returns an entry's name without its sequence.
 func namePrefix(id string, kind driver.Kind) (string, bool) {
-	for _, m := range markers {
-		if m.kind == kind {
-			return protectedPrefix + id + "-" + m.text, true
-		}
+	if i := markerOf(kind); i >= 0 {
+		return protectedPrefix + id + "-" + markers[i].text, true
 	}
 	return "", false
 }
@@ -68,15 +73,14 @@ func parseName(name string) (entryName, bool) {
 	return entryName{}, false
 }
 
-// lineOf orders the entries among a node's children. A downgraded reader has
-// its writer's sequence, and comes directly behind it.
-func lineOf(children []string) []driver.Entry {
-	parsed := make([]entryName, 0, len(children))
-	for _, name := range children {
-		if c, ok := parseName(name); ok {
-			parsed = append(parsed, c)
-		}
-	}
+func isProtected(name string) bool {
+	_, ok := parseName(name)
+	return ok
+}
+
+// lineOf puts entries in order. A downgraded reader has its writer's sequence, and
+// comes directly behind it.
+func lineOf(parsed []entryName) []driver.Entry {
 	slices.SortFunc(parsed, func(a, b entryName) int {
 		if a.sequence != b.sequence {
 			return cmp.Compare(a.sequence, b.sequence)

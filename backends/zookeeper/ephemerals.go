@@ -130,15 +130,15 @@ func (b *budget) recount(list func() ([]string, error)) ([]string, error) {
 }
 
 // create starts to make a node, within the budget if it is ephemeral.
-func (l *lease) create(ctx context.Context, b bulk, t *tap, path string, data []byte, flags int32, made *string) *call {
+func (l *lease) create(ctx context.Context, b bulk, t *tap, req zk.CreateRequest, made *string) *call {
 	op := func() (err error) {
-		*made, err = l.client.Create(path, notNull(data), flags, l.acl)
+		*made, err = l.client.Create(req.Path, notNull(req.Data), req.Flags, req.Acl)
 		return err
 	}
-	if flags&zk.FlagEphemeral == 0 {
+	if req.Flags&zk.FlagEphemeral == 0 {
 		return l.start(ctx, b, t, op)
 	}
-	size, c := costOfCreate(path, flags), newCall()
+	size, c := costOfCreate(req.Path, req.Flags), newCall()
 	if err := l.reserve(ctx, size); err != nil {
 		t.giveUp()
 		c.finish(err)

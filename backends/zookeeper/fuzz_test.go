@@ -3,6 +3,7 @@ package zookeeper
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -27,10 +28,14 @@ func TestLineIsOrderedBySequenceWhateverTheMarker(t *testing.T) {
 		"_c_" + strings.ReplaceAll(someID, "-", "") + "-lock-0000000010",
 		"_c_" + someID + "-lock--2147483648",
 	}
-	children := append(slices.Clone(want), "0", "config", "lock-0000000000", "_c_", "_c_"+someID+"-n-0000000000")
+	children := append(slices.Clone(want), "0", "config", "item-0000000000", "_c_", "_c_"+someID+"-n-0000000000")
 	slices.Reverse(children)
+	line, err := new(lease).lineAmong(t.Context(), "/lock", children)
+	if err != nil {
+		t.Fatal(err)
+	}
 	var got []string
-	for _, e := range lineOf(children) {
+	for _, e := range line {
 		got = append(got, e.Name)
 	}
 	if !slices.Equal(got, want) {
@@ -56,6 +61,19 @@ func FuzzParseEntry(f *testing.F) {
 		}
 		if prefix, _ := namePrefix(c.id, markers[c.marker].kind); !strings.HasPrefix(name, prefix) {
 			t.Errorf("%q is read as one that starts with %q", name, prefix)
+		}
+	})
+}
+
+func FuzzParseForeign(f *testing.F) {
+	for _, prefix := range []string{strings.Repeat("a", 32) + "__rlock__", "x-72057594037927936-", "lock-", "n_", ""} {
+		f.Add(prefix + "0000000007")
+		f.Add(prefix + "+000000007")
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		c, ok := parseForeign(name)
+		if ok && (c.marker < 0 || len(name) <= sequenceLen || !strings.HasSuffix(name, fmt.Sprintf("%010d", c.sequence))) {
+			t.Errorf("%q is read as %+v", name, c)
 		}
 	})
 }

@@ -77,8 +77,12 @@ func (l *lease) createEntry(ctx context.Context, dir string, req driver.JoinRequ
 	l.joins[req.ID] = written
 	l.mu.Unlock()
 
+	acl := l.acl
+	if req.Kind == driver.Latch {
+		acl = marked(acl, ownMark)
+	}
 	var made string
-	create := l.create(ctx, small, barrier, barrier.path, req.Data, flags, &made)
+	create := l.create(ctx, small, barrier, zk.CreateRequest{Path: barrier.path, Data: req.Data, Acl: acl, Flags: flags}, &made)
 	var children []string
 	listErr := await(ctx, written)
 	if listErr == nil && whole && !create.failed() {
@@ -96,10 +100,13 @@ func (l *lease) createEntry(ctx context.Context, dir string, req driver.JoinRequ
 			return nil, -1, listErr
 		}
 	}
+	var line []driver.Entry
+	if listErr == nil {
+		line, listErr = l.lineAmong(ctx, dir, children)
+	}
 	if listErr != nil {
 		return nil, -1, appliedAnyway(listErr)
 	}
-	line := lineOf(children)
 	own := indexOf(line, req.ID)
 	if own < 0 {
 		return nil, -1, driver.ErrNoEntry
@@ -163,11 +170,11 @@ func (l *lease) list(ctx context.Context, dir string) ([]driver.Entry, error) {
 	if err := l.fresh(ctx, l.children(dir, &children)); err != nil {
 		return nil, swap(err, driver.ErrNoNode, nil)
 	}
-	return lineOf(children), nil
+	return l.lineAmong(ctx, dir, children)
 }
 
 func (l *lease) readEntry(ctx context.Context, dir string, e *driver.Entry) *call {
-	path, c := dir+"/"+e.Name, newCall()
+	path, c := dir+"/"+childOf(*e), newCall()
 	l.launch(ctx, small, nil, func() error {
 		data, stat, err := l.client.Get(path)
 		if err == nil {
@@ -234,7 +241,7 @@ func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, d
 		return err
 	}
 	err := l.do(ctx, small, nil, func() error {
-		_, err := l.client.Set(l.full(path)+"/"+e.Name, notNull(data), -1)
+		_, err := l.client.Set(l.full(path)+"/"+childOf(e), notNull(data), -1)
 		return err
 	})
 	return swap(err, driver.ErrNoNode, driver.ErrNoEntry)

@@ -69,8 +69,7 @@ func shown(dir string, children []string) []string {
 }
 
 func isHidden(name string) bool {
-	_, isEntry := parseName(name)
-	return isEntry || name == pinName || name == names.Reserved
+	return isProtected(name) || name == pinName || name == names.Reserved
 }
 
 func flagsOf(ephemeral, sequential bool) (flags int32) {
@@ -84,11 +83,11 @@ func flagsOf(ephemeral, sequential bool) (flags int32) {
 }
 
 func (l *lease) Create(ctx context.Context, path string, req driver.CreateRequest) (string, error) {
-	flags := flagsOf(req.Ephemeral, req.Sequential)
 	namespace := l.cfg.Namespace
+	node := zk.CreateRequest{Path: namespace + path, Data: req.Data, Acl: l.aclOfNode(req.Ephemeral), Flags: flagsOf(req.Ephemeral, req.Sequential)}
 	var made string
 	create := func() error {
-		return l.create(ctx, bulk(len(req.Data)), nil, namespace+path, req.Data, flags, &made).wait(ctx)
+		return l.create(ctx, bulk(len(req.Data)), nil, node, &made).wait(ctx)
 	}
 	var err error
 	switch parent, name := names.Split(path); {

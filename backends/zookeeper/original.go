@@ -57,7 +57,7 @@ func (l *lease) getACL(full string, acl *[]zk.ACL, stat **zk.Stat) func() error 
 // keepOriginal comes before an entry's data is replaced. If the server says no, as to
 // a user who may not change the ACL, the original is not kept.
 func (l *lease) keepOriginal(ctx context.Context, path string, e driver.Entry) error {
-	path += "/" + e.Name
+	path += "/" + childOf(e)
 	var data []byte
 	var acl []zk.ACL
 	var stat *zk.Stat

@@ -52,8 +52,12 @@ func (s *survey) list(ctx context.Context, paths []string) (lines []driver.LineI
 			if err := s.do(ctx, largeReply, nil, s.childrenAndStat(s.full(path), &children, &stat)); err != nil {
 				return swap(err, driver.ErrNoNode, nil)
 			}
+			entries, err := s.lineAmong(ctx, s.full(path), children)
+			if err != nil {
+				return err
+			}
 			line := driver.LineInfo{Path: path}
-			for _, e := range lineOf(children) {
+			for _, e := range entries {
 				line.Entries = append(line.Entries, driver.EntryInfo{Entry: e})
 			}
 			s.mu.Lock()
@@ -110,7 +114,7 @@ func (s *survey) describe(ctx context.Context, lines []driver.LineInfo) error {
 func (l *lease) readInfo(ctx context.Context, path string, e *driver.EntryInfo) error {
 	var data, original []byte
 	var stat *zk.Stat
-	path += "/" + e.Name
+	path += "/" + childOf(e.Entry)
 	err := l.do(ctx, small, nil, l.get(path, &data, &stat))
 	if err == nil && stat.Version > 0 {
 		original, err = l.readOriginal(ctx, l.full(path))
@@ -121,7 +125,18 @@ func (l *lease) readInfo(ctx context.Context, path string, e *driver.EntryInfo) 
 	return err
 }
 
-// Evict needs no condition, since no name is used twice.
+// Evict needs no condition for a protected name, which is never used twice. The server
+// cannot compare a creation zxid, so a foreign entry is looked at just before.
 func (l *lease) Evict(ctx context.Context, path string, e driver.Entry) error {
-	return swap(l.deleteEntry(ctx, l.full(path)+"/"+e.Name), driver.ErrNoNode, driver.ErrNoEntry)
+	dir, child := l.full(path), childOf(e)
+	if !isProtected(child) {
+		name, err := l.identify(ctx, dir, child)
+		if err != nil {
+			return driver.NotApplied(err)
+		}
+		if name != e.Name {
+			return driver.ErrNoEntry
+		}
+	}
+	return swap(l.deleteEntry(ctx, dir+"/"+child), driver.ErrNoNode, driver.ErrNoEntry)
 }

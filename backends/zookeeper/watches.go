@@ -8,6 +8,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/names"
 )
 
 // maxRemembered bounds the deleted entries that a link keeps in mind.
@@ -19,7 +20,7 @@ type watches struct {
 	mu        sync.Mutex
 	listeners map[topic]map[*listener]struct{}
 	entries   map[string]*entryWatch // by path
-	deleted   map[string]bool        // entries' paths, which are never used again
+	deleted   map[string]bool        // protected entries' paths, which are never used again
 
 	subscribers map[string]map[*subscriber]struct{} // by the path of their recursive watch
 
@@ -177,7 +178,8 @@ func (w *watches) settle(path string, gone bool) {
 		return
 	}
 	delete(w.entries, path)
-	if e.fired, e.gone = true, gone; gone {
+	e.fired, e.gone = true, gone
+	if _, name := names.Split(path); gone && isProtected(name) { // Other names can come back.
 		if w.deleted == nil || len(w.deleted) >= maxRemembered {
 			w.deleted = map[string]bool{}
 		}
@@ -255,7 +257,7 @@ func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, erro
 }
 
 func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
-	path = l.full(path) + "/" + e.Name
+	path = l.full(path) + "/" + childOf(e)
 	var data []byte
 	signal, err := l.signal(ctx, topic{path, false}, func(func()) error {
 		return l.do(ctx, small, watching(opGetData, path), func() (err error) {

@@ -190,6 +190,7 @@ func (s scene) wantACL(session coord.Session, want []zk.ACL) {
 	for _, node := range []string{entries[0].Key, s.Namespace + path, s.Namespace + "/config", s.Namespace + "/config/item"} {
 		got, _, err := admin.GetACL(node)
 		s.Must(err)
+		got = slices.DeleteFunc(got, func(a zk.ACL) bool { return a.Perms == 0 }) // The driver's marks give no rights.
 		if !slices.Equal(got, want) {
 			s.Errorf("%s has the ACL %v, want %v", node, got, want)
 		}

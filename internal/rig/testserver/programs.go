@@ -14,12 +14,14 @@ var ErrMissing = errors.New("not available")
 // that locates it. scripts/servers.sh sets them all.
 type Program string
 
-// The programs that tests need. The class paths are lists of jars; Faketime is a shared
-// library, and the rest are executables.
+// The programs that tests need. The class paths are lists of jars; KazooPath is a directory of
+// Python modules, Faketime is a shared library, and the rest are executables.
 const (
 	Java               Program = "COORD_JAVA"
 	ZooKeeperClasspath Program = "COORD_ZOOKEEPER_CLASSPATH"
 	CuratorClasspath   Program = "COORD_CURATOR_CLASSPATH"
+	Python             Program = "COORD_PYTHON"
+	KazooPath          Program = "COORD_KAZOO_PATH"
 	EtcdBinary         Program = "COORD_ETCD"
 	Etcd34Binary       Program = "COORD_ETCD34"
 	Etcdctl            Program = "COORD_ETCDCTL"

@@ -1,0 +1,67 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/driver"
+)
+
+// The server does not say which nodes are containers, or which client made a node. So we say
+// it in the node's ACL, with an entry that gives no rights. That is written with the node, and
+// costs no request. The scheme is ip, since a server can be set to refuse digest.
+var (
+	// ownMark is on our persistent nodes and latch entries.
+	ownMark = zk.ACL{Scheme: "ip", ID: "0.0.0.0"}
+	// containerMark is on our containers.
+	containerMark = zk.ACL{Scheme: "ip", ID: "0.0.0.1"}
+)
+
+func unmarked(acl []zk.ACL) []zk.ACL {
+	return slices.DeleteFunc(slices.Clone(acl), func(a zk.ACL) bool { return a == ownMark || a == containerMark })
+}
+
+func marked(acl []zk.ACL, mark zk.ACL) []zk.ACL { return append(unmarked(acl), mark) }
+
+// aclOfNode returns the ACL of a new data node.
+func (c *conn) aclOfNode(ephemeral bool) []zk.ACL {
+	if ephemeral {
+		return c.acl
+	}
+	return marked(c.acl, ownMark)
+}
+
+// markPersistent raises the ACL version of a new, empty node. That tells it from a lock's
+// container in a listing, which shows no ACL. If it fails, the node may be taken for one.
+func (l *lease) markPersistent(ctx context.Context, path string) {
+	_ = l.do(ctx, small, nil, func() error {
+		_, err := l.client.SetACL(path, l.aclOfNode(false), 0)
+		return err
+	})
+}
+
+func isMarked(stat *zk.Stat) bool { return stat.Aversion == 1 }
+
+// An outline is all of a node but its data and its children.
+type outline struct {
+	*zk.Stat
+	acl []zk.ACL
+}
+
+func (o outline) has(mark zk.ACL) bool { return slices.Contains(o.acl, mark) }
+
+// readOutline leaves out an ACL that it may not read.
+func (l *lease) readOutline(ctx context.Context, full string) (outline, error) {
+	var o outline
+	err := l.do(ctx, small, nil, l.getACL(full, &o.acl, &o.Stat))
+	if errors.Is(err, driver.ErrDenied) {
+		err = l.do(ctx, small, nil, l.stat(full, &o.Stat))
+	}
+	if err != nil {
+		return outline{}, err
+	}
+	return o, nil
+}
