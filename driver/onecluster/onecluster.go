@@ -84,10 +84,10 @@ func (c *Check) Await(ctx context.Context, names []string) error {
 	c.superseded = superseded
 	for _, name := range names {
 		c.workers.Go(func() {
-			settled := c.askName(name, len(names) == 1, onAnswer)
+			heard, settled := c.askName(name, len(names) == 1, nil, onAnswer)
 			finished <- struct{}{}
 			for pause := minGrace; !settled && c.sleep(pause, superseded); pause = min(2*pause, patience) {
-				settled = c.askName(name, len(names) == 1, onAnswer)
+				heard, settled = c.askName(name, len(names) == 1, heard, onAnswer)
 			}
 		})
 	}
@@ -120,18 +120,24 @@ func (c *Check) sleep(d time.Duration, superseded <-chan struct{}) bool {
 	return false
 }
 
-// askName asks each address of a name, and reports whether there is no need to ask again.
-func (c *Check) askName(name string, alone bool, onAnswer func()) (settled bool) {
+// askName returns the addresses of a name that have answered, and whether there is no need to ask
+// again. Those that had answered before are asked again only while the hosts disagree.
+func (c *Check) askName(name string, alone bool, before []Host, onAnswer func()) (heard []Host, settled bool) {
 	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
 	hosts := c.resolve(ctx, name)
 	if alone && len(hosts) == 1 {
 		c.prune(name, []Host{{name, name}})
-		return true
+		return nil, true
 	}
 	var asking sync.WaitGroup
-	var heard []Host // guarded by c.mu
 	for _, host := range hosts {
+		if c.Err() == nil && slices.Contains(before, host) {
+			c.mu.Lock()
+			heard = append(heard, host)
+			c.mu.Unlock()
+			continue
+		}
 		asking.Go(func() {
 			if cluster, err := c.ask(ctx, host); err == nil {
 				c.mu.Lock()
@@ -144,7 +150,7 @@ func (c *Check) askName(name string, alone bool, onAnswer func()) (settled bool)
 	}
 	asking.Wait()
 	c.prune(name, heard)
-	return len(heard) == len(hosts) && c.Err() == nil
+	return heard, len(heard) == len(hosts) && c.Err() == nil
 }
 
 func (c *Check) resolve(ctx context.Context, name string) []Host {

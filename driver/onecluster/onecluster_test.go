@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +17,7 @@ import (
 type network struct {
 	*Check
 	clusters sync.Map
+	answers  atomic.Int32
 }
 
 func onNetwork(t *testing.T, clusters map[string]string, test func(*testing.T, *network)) {
@@ -27,6 +29,7 @@ func onNetwork(t *testing.T, clusters map[string]string, test func(*testing.T, *
 		}
 		n.Check = New(func(ctx context.Context, host Host) (string, error) {
 			if cluster, ok := n.clusters.Load(host.Addr); ok {
+				n.answers.Add(1)
 				return cluster.(string), nil
 			}
 			<-ctx.Done()
@@ -61,6 +64,15 @@ func TestHostsThatDisagreeAreNamed(t *testing.T) {
 func TestEachAddressOfANameIsAsked(t *testing.T) {
 	onNetwork(t, map[string]string{"a:1": "x", "b:1": "y"}, func(t *testing.T, n *network) {
 		wantRefusal(t, n.Await(t.Context(), []string{"a+b:1"}), `"y" has a+b:1 at b:1`)
+	})
+}
+
+func TestADeadAddressCostsTheOthersNoQuestions(t *testing.T) {
+	onNetwork(t, map[string]string{"a:1": "x"}, func(t *testing.T, n *network) {
+		wantNil(t, n.Await(t.Context(), []string{"a+b:1"}))
+		if time.Sleep(10 * patience); n.answers.Load() != 1 {
+			t.Errorf("the live address was asked %d times", n.answers.Load())
+		}
 	})
 }
 
