@@ -19,6 +19,13 @@ type Surveyor interface {
 	Survey(ctx context.Context, path string, deep bool, report func(...LineInfo)) error
 }
 
+// Scaffolder is implemented by a [Lease] whose server makes empty nodes to have lines below
+// them, and deletes those later unless they have been set. An import sets the ones that it needs.
+type Scaffolder interface {
+	// MakesScaffolds only marks the ability, and is never called.
+	MakesScaffolds()
+}
+
 // A LineInfo is a line as a survey has found it.
 type LineInfo struct {
 	Path string

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/subtree"
 	"github.com/coord/coord/recipes/counter"
 )
 
@@ -104,6 +105,11 @@ func shieldNegativeNumbers(root *cobra.Command, args []string) []string {
 }
 
 func (c *counterCall) run(ctx context.Context, s coord.Session) error {
+	if c.verb != counterGet {
+		if err := subtree.CheckWrite(ctx, s, c.path, nil); err != nil {
+			return err
+		}
+	}
 	node, err := s.Nodes().Get(ctx, c.path)
 	if err != nil && !errors.Is(err, coord.ErrNoNode) {
 		return err

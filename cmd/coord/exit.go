@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/subtree"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/counter"
 )
@@ -37,7 +38,8 @@ So does cron, if it is stopped while COMMAND runs. The codes of coord itself are
   64     usage: a bad flag, argument, URL, path or file, or a URL on the wrong side
          of a move
   65     conflict: the node has another version or value, has children, has an
-         ephemeral parent, or is no counter; or a step of a move is refused
+         ephemeral parent, is in use, or is no counter; a subtree keeps changing
+         during an export; or a step of a move is refused
   66     no such node
   67     not in line: break found no such token, or revoke no holder; nothing changed
   69     unreachable: no server answered in time; a write may still have been applied
@@ -111,6 +113,9 @@ func exitCode(err error) int {
 		{coord.ErrExists, exitConflict},
 		{coord.ErrNotEmpty, exitConflict},
 		{coord.ErrEphemeralParent, exitConflict},
+		{subtree.ErrInUse, exitConflict},
+		{subtree.ErrServed, exitConflict},
+		{subtree.ErrChanging, exitConflict},
 		{move.ErrConflict, exitConflict},
 		{counter.ErrMalformed, exitConflict},
 	} {

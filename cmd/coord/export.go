@@ -39,7 +39,7 @@ lines are missing.`,
 				return err
 			})
 			if errors.Is(err, subtree.ErrChanging) {
-				return codedError{fmt.Errorf("%w; stop the writers, export a smaller subtree, or give --allow-changes if the nodes need not be of one moment", err), exitConflict}
+				return fmt.Errorf("%w; stop the writers, export a smaller subtree, or give --allow-changes if the nodes need not be of one moment", err)
 			}
 			file := &countingWriter{Writer: os.Stdout}
 			if err == nil {

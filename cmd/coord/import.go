@@ -24,6 +24,9 @@ func (a *app) importCommand() *cobra.Command {
 have %d nodes and %d MiB. Nothing is deleted, and a node that has its value
 already is passed over, so after an interruption run the same import again.
 
+It refuses an export that is cut short. It also refuses to change the state of a
+running schedule, queue or set of partitions, and to bring back served items.
+
 Items that are put on a queue later must get higher numbers than those imported.
 So import uses up the numbers of the items that the queue has already served, at
 two transactions for each twelve.`, subtree.MaxNodes, subtree.MaxFileSize>>20),
@@ -58,6 +61,7 @@ two transactions for each twelve.`, subtree.MaxNodes, subtree.MaxFileSize>>20),
 		},
 	}
 	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace the values of nodes that have other ones")
+	cmd.Flags().BoolVar(&opts.Force, "force", false, "change also the state of a running recipe, and bring back items that a queue has served")
 	cmd.Flags().BoolVar(&partial, "partial", false, "accept an export from which lines were removed on purpose")
 	cmd.Flags().Int64Var(&opts.MaxSkip, "max-skip", defaultMaxSkip, "use up at most `N` sequence numbers in all")
 	cmd.Flags().BoolVar(&opts.LeaveSequences, "leave-sequences", false, "leave alone the sequences that --max-skip does not cover, and go on")
@@ -86,8 +90,11 @@ func withRemedy(err error) error {
 	if far, ok := errors.AsType[*subtree.SequenceError](err); ok {
 		return codedError{fmt.Errorf("%w; nothing was imported. Give --max-skip %d to wait for that, or --leave-sequences if the order does not matter", err, far.Needed), exitUsage}
 	}
+	if errors.Is(err, subtree.ErrServed) {
+		return fmt.Errorf("%w; nothing was imported, and --force would have the file's items delivered again", err)
+	}
 	if errors.Is(err, subtree.ErrPartial) {
 		return fmt.Errorf("%w: run it again", err)
 	}
-	return err
+	return withForceHint(err, "imported")
 }

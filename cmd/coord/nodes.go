@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/subtree"
 )
 
 func (a *app) getCommand() *cobra.Command {
@@ -98,7 +99,8 @@ func (a *app) setCommand() *cobra.Command {
 		Use:   "set PATH [VALUE]",
 		Short: "Write a node's value",
 		Long: `Write a node's value, of up to 256 KiB, and create the node and its parents if
-need be. Without VALUE, read the value from standard input.
+need be. Without VALUE, read the value from standard input, which must not be
+empty. To store an empty value, give '' as VALUE.
 
 The value is stored as it is typed. A program's counter is binary, and would read
 that text as another number: use "coord counter set" for one.`,
@@ -113,16 +115,22 @@ that text as another number: use "coord counter set" for one.`,
 		}
 		return err
 	})
-	conditions := versionFlag(cmd)
+	version := addVersionFlag(cmd)
+	force := cmd.Flags().Bool("force", false, "write also to the state of a running schedule, queue or set of partitions")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		value, err := readValue(args[1:])
 		if err != nil {
 			return err
 		}
 		return a.withSession(func(ctx context.Context, s coord.Session) error {
+			if !*force {
+				if err := subtree.CheckWrite(ctx, s, pathIn(args), value); err != nil {
+					return withForceHint(err, "written")
+				}
+			}
 			for {
-				_, err := s.Nodes().Set(ctx, args[0], value, conditions()...)
-				if !errors.Is(err, coord.ErrNoNode) || conditions() != nil {
+				_, err := s.Nodes().Set(ctx, args[0], value, version.conditions()...)
+				if !errors.Is(err, coord.ErrNoNode) || version.given() {
 					return err
 				}
 				if _, err = s.Nodes().Create(ctx, args[0], value, coord.CreateParents); !errors.Is(err, coord.ErrExists) {
@@ -142,40 +150,49 @@ func readValue(args []string) ([]byte, error) {
 		return nil, usagef("VALUE is missing, and standard input is a terminal")
 	}
 	value, err := io.ReadAll(io.LimitReader(os.Stdin, coord.MaxDataSize+1))
-	if len(value) > coord.MaxDataSize {
+	switch {
+	case err != nil:
+		return nil, err
+	case len(value) > coord.MaxDataSize:
 		return nil, usagef("the value is over the limit of %d bytes", coord.MaxDataSize)
+	case len(value) == 0:
+		return nil, usagef("VALUE is missing and standard input is empty, as after an unset variable or a command that failed; to store an empty value, give '' as VALUE")
+	case string(value) == "\n", string(value) == "\r\n":
+		return nil, usagef("standard input is one empty line, as echo prints for an unset variable; to store an empty value or a line break, give it as VALUE")
 	}
-	return value, err
+	return value, nil
 }
 
-// versionFlag adds --if-version to cmd, and returns the source of its condition.
-func versionFlag(cmd *cobra.Command) func() []coord.Condition {
-	const name = "if-version"
-	version := cmd.Flags().Int64(name, 0, "fail unless the node is at version `N`, as \"get --json\" shows it")
-	return func() []coord.Condition {
-		if !cmd.Flags().Changed(name) {
-			return nil
-		}
-		return []coord.Condition{coord.IfVersion(*version)}
-	}
+// A versionFlag is --if-version.
+type versionFlag struct {
+	cmd  *cobra.Command
+	want int64
 }
 
-func (a *app) rmCommand() *cobra.Command {
-	var recursive bool
-	cmd := &cobra.Command{
-		Use:   "rm PATH",
-		Short: "Delete a node",
-		Args:  pathAnd(0),
+const versionFlagName = "if-version"
+
+func addVersionFlag(cmd *cobra.Command) *versionFlag {
+	f := &versionFlag{cmd: cmd}
+	cmd.Flags().Int64Var(&f.want, versionFlagName, 0, "fail unless the node is at version `N`, as \"get --json\" shows it")
+	return f
+}
+
+func (f *versionFlag) given() bool { return f.cmd.Flags().Changed(versionFlagName) }
+
+func (f *versionFlag) conditions() []coord.Condition {
+	if !f.given() {
+		return nil
 	}
-	cmd.Flags().BoolVarP(&recursive, "recursive", "r", false, "delete everything below it too")
-	conditions := versionFlag(cmd)
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		return a.withSession(func(ctx context.Context, s coord.Session) error {
-			if recursive {
-				return s.Nodes().DeleteTree(ctx, args[0], conditions()...)
-			}
-			return s.Nodes().Delete(ctx, args[0], conditions()...)
-		})
+	return []coord.Condition{coord.IfVersion(f.want)}
+}
+
+// check applies the flag to a node that has been read.
+func (f *versionFlag) check(path string, node coord.Node) error {
+	switch {
+	case !f.given() || node.Version == f.want:
+		return nil
+	case f.want < 0:
+		return usagef("version %d is negative", f.want)
 	}
-	return cmd
+	return fmt.Errorf("%q is at version %d: %w", path, node.Version, coord.ErrBadVersion)
 }

@@ -1,19 +1,24 @@
 package subtree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/names"
 )
 
 // Options say what an import may do.
 type Options struct {
 	// Overwrite lets it replace the value of a node that has another.
 	Overwrite bool
+	// Force lets it change the state of a running recipe, and bring back a queue's served items.
+	Force bool
 	// MaxSkip is how many sequence numbers it may use up, under all parents together.
 	MaxSkip int64
 	// LeaveSequences lets it go on without the sequences that MaxSkip does not cover.
@@ -66,6 +71,12 @@ func Import(ctx context.Context, s coord.Session, top string, nodes []Node, opts
 	if err != nil {
 		return Result{}, err
 	}
+	if !opts.Force {
+		uses, err := disturbed(ctx, s, p.writes())
+		if err = cmp.Or(err, refuse(uses)); err != nil {
+			return Result{}, err
+		}
+	}
 	w := writer{s.Nodes(), opts.Progress}
 	if w.progress == nil {
 		w.progress = new(Progress)
@@ -73,10 +84,44 @@ func Import(ctx context.Context, s coord.Session, top string, nodes []Node, opts
 	if err := w.planSkips(ctx, p, opts); err != nil {
 		return Result{}, err
 	}
+	if err := keepEmptyNodes(ctx, s, wanted, existing); err != nil {
+		return Result{}, err
+	}
 	if err := w.carryOut(ctx, p); err != nil {
 		return Result{}, fmt.Errorf("%w; %w", err, ErrPartial)
 	}
 	return p.result, nil
+}
+
+// keepEmptyNodes sets the wanted empty nodes that may only seem to be there: a lock's
+// scaffold, or a node that another client's key implies. Either would go by itself.
+func keepEmptyNodes(ctx context.Context, s coord.Session, wanted map[string]Node, existing Listing) error {
+	scaffolds, err := driverIs[driver.Scaffolder](ctx, s)
+	if err != nil {
+		return err
+	}
+	kept := map[string]bool{"/": true} // A node stays for as long as its children do.
+	for path := range wanted {
+		parent, _ := names.Split(path)
+		kept[parent] = true
+	}
+	var doubtful []string
+	for path, node := range wanted {
+		old, exists := existing[path]
+		if exists && !kept[path] && len(node.Data)+len(old.Data) == 0 && old.Version == 0 && (scaffolds || old.Created == 0) {
+			doubtful = append(doubtful, path)
+		}
+	}
+	return forEach(ctx, doubtful, func(ctx context.Context, path string) error {
+		_, err := s.Nodes().Set(ctx, path, nil, unchanged(existing[path]))
+		if err != nil && !errors.Is(err, coord.ErrRefused) {
+			err = fmt.Errorf("%w; %w", err, ErrPartial)
+		}
+		if err != nil {
+			return wanted[path].blame(err)
+		}
+		return nil
+	})
 }
 
 type writer struct {
@@ -118,7 +163,7 @@ func (w writer) writeAll(ctx context.Context, writes []write) error {
 			if steps++; next.replaces == nil {
 				txn.Create(next.path, next.data)
 			} else {
-				txn.Set(next.path, next.data, coord.IfVersion(next.replaces.Version))
+				txn.Set(next.path, next.data, unchanged(*next.replaces))
 			}
 		}
 		if _, err := w.nodes.Transact(ctx, txn); err != nil {

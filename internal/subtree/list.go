@@ -118,6 +118,23 @@ func listOneByOne(ctx context.Context, nodes coord.Nodes, top string) (Listing, 
 	return all, nil
 }
 
+// unchanged is the condition that a listed node is as it was read. A node that is only
+// implied by another client's keys gets a key of its own from our writes below it.
+func unchanged(node coord.Node) coord.Condition {
+	if node.Created == 0 {
+		return coord.IfVersion(node.Version)
+	}
+	return coord.IfUnchanged(node)
+}
+
+// driverIs reports whether the session's driver has an optional interface.
+func driverIs[T any](ctx context.Context, s coord.Session) (bool, error) {
+	return core.Read(ctx, core.Of(s), "/", func(_ context.Context, lease driver.Lease) (bool, error) {
+		_, ok := driver.As[T](lease)
+		return ok, nil
+	})
+}
+
 // forEach runs f on several items at once, until one fails.
 func forEach[T any](ctx context.Context, items []T, f func(context.Context, T) error) error {
 	group, running := errgroup.WithContext(ctx)

@@ -29,6 +29,7 @@ type family struct {
 	next int64
 	// skip is how many numbers to use up before the creates.
 	skip int64
+	backlog
 }
 
 // A plan is what an import has to write.
@@ -70,19 +71,24 @@ func newPlan(top string, wanted map[string]Node, existing Listing, overwrite boo
 	var differing []Node
 	for _, path := range slices.Sorted(maps.Keys(wanted)) { // A parent sorts before its children.
 		node := wanted[path]
-		switch old, exists := existing[path]; {
+		old, exists := existing[path]
+		same := exists && bytes.Equal(old.Data, node.Data)
+		switch {
 		case old.Ephemeral:
 			return nil, node.blame(fmt.Errorf("%q is an ephemeral node: %w", path, coord.ErrExists))
 		case !exists:
 			if err := p.create(path, node.Data, made); err != nil {
 				return nil, node.blame(err)
 			}
-		case bytes.Equal(old.Data, node.Data):
+		case same:
 			p.result.Unchanged++
 		default:
 			differing = append(differing, node)
 			p.add(write{path, node.Data, &old})
 			p.result.Replaced++
+		}
+		if isItem(path) {
+			p.familyOf(path).backlog.add(path, exists, same)
 		}
 		if number, ok := sequenceOf(path); ok && path != top {
 			if f := p.familyOf(path); number >= f.next {
@@ -129,6 +135,13 @@ func (p *plan) familyOf(child string) *family {
 		p.families[parent] = &family{parent: parent}
 	}
 	return p.families[parent]
+}
+
+func (p *plan) writes() (all []write) {
+	for _, f := range p.families {
+		all = append(all, f.writes...)
+	}
+	return all
 }
 
 // levels returns the families by depth, so that each one's parent is made in an earlier level.

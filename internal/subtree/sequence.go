@@ -31,7 +31,7 @@ func sequenceOf(path string) (int64, bool) {
 	_, name := names.Split(path)
 	digits := name[max(len(name)-sequenceDigits, 0):]
 	number, err := strconv.ParseUint(digits, 10, 63)
-	return int64(number), err == nil && len(digits) == sequenceDigits && (digits[0] == '0' || strings.HasPrefix(name, "queue-"))
+	return int64(number), err == nil && len(digits) == sequenceDigits && (digits[0] == '0' || strings.HasPrefix(name, itemPrefix))
 }
 
 // A SequenceError reports a parent whose sequence is too far behind its children.
@@ -46,12 +46,12 @@ func (e *SequenceError) Error() string {
 }
 
 // planSkips finds how far each sequence would stay behind its children, and gives the
-// allowance to the nearest first.
+// allowance to the nearest first. It refuses the items of a queue that has got past them.
 func (w writer) planSkips(ctx context.Context, p *plan, opts Options) error {
 	var behind []*family
 	for _, f := range slices.Concat(p.levels()...) {
-		if f.creates > 0 && f.next > f.creates {
-			f.skip = f.next - f.creates
+		if f.creates > 0 && f.next > f.creates || f.allMissing() {
+			f.skip = max(f.next-f.creates, 0)
 			behind = append(behind, f)
 		}
 	}
@@ -61,9 +61,16 @@ func (w writer) planSkips(ctx context.Context, p *plan, opts Options) error {
 		}
 		count, err := w.useUp(ctx, f.parent, 1)
 		f.skip = max(f.skip-count, 0)
+		if f.allMissing() && f.next > 0 && count > f.next { // The filler got a number past all the items.
+			f.served = f.firstMissing
+		}
 		return err
 	})
 	if err != nil {
+		return err
+	}
+
+	if err := p.refuseServed(); err != nil && !opts.Force {
 		return err
 	}
 

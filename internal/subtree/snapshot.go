@@ -9,7 +9,6 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/core"
 )
 
 // maxReadings is how often Snapshot reads a subtree before it gives up.
@@ -21,10 +20,7 @@ var ErrChanging = errors.New("the subtree keeps changing")
 // Snapshot is [List], with the persistent nodes all as they were at one moment. A plain
 // listing can miss a value that is on its way from one node to another, or show it twice.
 func Snapshot(ctx context.Context, s coord.Session, top string) (Listing, error) {
-	atOnce, err := core.Read(ctx, core.Of(s), top, func(_ context.Context, lease driver.Lease) (bool, error) {
-		_, ok := driver.As[driver.SnapshotFeeder](lease)
-		return ok, nil
-	})
+	atOnce, err := driverIs[driver.SnapshotFeeder](ctx, s)
 	if err != nil {
 		return nil, err
 	}
