@@ -180,6 +180,25 @@ func TestAQueueKeepsItsProgress(t *testing.T) {
 	})
 }
 
+func TestRmFindsAnItemThatIsTakenAtAnotherLockPath(t *testing.T) {
+	onEachServer(t, func(s site) {
+		ctx, session := s.open()
+		take := func(path string, opts ...queue.Option) *queue.Item {
+			items, err := queue.NewFIFO(session, path, opts...)
+			check(s.T, err)
+			check(s.T, items.Put(ctx, []byte("a")))
+			item, err := items.Take(ctx)
+			check(s.T, err)
+			return item
+		}
+		take("/other")
+		item := take("/q", queue.WithLockPath("/marks/of/q"))
+		s.start("rm", "-r", "/q").wantExit(exitConflict).wantMessage("/marks/of/q/queue-0000000000")
+		check(s.T, item.Release())
+		s.start("rm", "-r", "/q").wantExit(0)
+	})
+}
+
 func TestImportKeepsAnEmptyNodeAtALockedPath(t *testing.T) {
 	onEachServer(t, func(s site) {
 		s.lock("/app/job", "holder")

@@ -88,7 +88,7 @@ func newPlan(top string, wanted map[string]Node, existing Listing, overwrite boo
 			p.result.Replaced++
 		}
 		if isItem(path) {
-			p.familyOf(path).backlog.add(path, exists, same)
+			p.familyOf(path).addItem(path, exists, same)
 		}
 		if number, ok := sequenceOf(path); ok && path != top {
 			if f := p.familyOf(path); number >= f.next {

@@ -20,7 +20,7 @@ type backlog struct {
 	served string
 }
 
-func (b *backlog) add(path string, exists, same bool) {
+func (b *backlog) addItem(path string, exists, same bool) {
 	switch {
 	case !exists && b.firstMissing == "":
 		b.firstMissing = path
