@@ -2,6 +2,7 @@ package compat
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -12,7 +13,7 @@ const raisedAbove = 1 << 50
 // A journey is a move between two new namespaces, and the programs that take part in it.
 type journey struct {
 	t                *testing.T
-	from, to, pair   string // URLs
+	from, to         string // URLs
 	hasNodes         bool
 	oldPeer, newPeer program
 	old, current     program // the commands
@@ -32,7 +33,6 @@ func travel(t *testing.T, routes []route, test func(*journey)) {
 			t.Run(r.from.name+"-"+r.to.name, func(t *testing.T) {
 				t.Parallel()
 				j := &journey{t: t, from: r.from.newURL(t), to: r.to.newURL(t), hasNodes: r.from.name != onKubernetes.name}
-				j.pair = j.from + " to " + j.to
 				j.oldPeer, j.newPeer = peers(t, commit)
 				j.old, j.current = commands(t, commit)
 				j.old.run(t, j.from, "", "tokens", "raise", "--above", fmt.Sprint(uint64(raisedAbove)))
@@ -43,9 +43,11 @@ func travel(t *testing.T, routes []route, test func(*journey)) {
 	})
 }
 
+func (j *journey) pair() string { return j.from + " to " + j.to }
+
 func (j *journey) step(command program, step string) {
 	j.t.Helper()
-	command.run(j.t, j.pair, "", "move", step)
+	command.run(j.t, j.pair(), "", "move", step)
 }
 
 func (j *journey) writeNodes() {
@@ -67,7 +69,12 @@ func (j *journey) requireNodes(a, b *peer) {
 	if !j.hasNodes {
 		return
 	}
-	a.expect("children /conf", "[name]")
+	// On ZooKeeper the paths of the test's locks are nodes too.
+	isLock := func(name string) bool { return name == "old" || name == "new" || name == "turn" }
+	top := strings.Fields(strings.Trim(a.start("children /").next(), "[]"))
+	if top = slices.DeleteFunc(top, isLock); !slices.Equal(top, []string{"conf", "count", "q"}) {
+		j.t.Fatalf("TO has the nodes %q", top)
+	}
 	var version int
 	node := agreed(a, b, "get /conf/name")
 	if _, err := fmt.Sscanf(node, "two v%d", &version); err != nil || version <= 1 {
@@ -114,7 +121,7 @@ func alternate(above uint64, fleet ...*peer) uint64 {
 // switchUnder runs the rest of a started move, with a fleet of both versions at work.
 func (j *journey) switchUnder(command program) {
 	t := j.t
-	old, current := j.both(j.pair)
+	old, current := j.both(j.pair())
 	j.requireRefused(j.to)
 	keepers := []*call{old.start("keep /old k"), current.start("keep /new k")}
 	last := alternate(max(keepers[0].token(), keepers[1].token(), raisedAbove), old, current, old)
@@ -131,7 +138,7 @@ func (j *journey) switchUnder(command program) {
 	alternate(last, plainNew, old, current, plainOld)
 	j.requireNodes(plainOld, plainNew)
 	for _, command := range []program{j.old, j.current} {
-		if status := command.run(t, j.pair, "", "move", "status"); !strings.HasPrefix(status, "stage: switched\n") {
+		if status := command.run(t, j.pair(), "", "move", "status"); !strings.HasPrefix(status, "stage: switched\n") {
 			t.Errorf("the %s command's status is:\n%s", command.name, status)
 		}
 	}
@@ -163,7 +170,6 @@ func TestMoveOfWhatTheReleaseHasMoved(t *testing.T) {
 		j.step(j.old, "start")
 		j.step(j.old, "switch")
 		j.from, j.to = j.to, onZooKeeper.newURL(j.t)
-		j.pair = j.from + " to " + j.to
 		j.step(j.current, "start")
 		j.switchUnder(j.current)
 	})
