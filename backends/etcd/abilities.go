@@ -16,4 +16,5 @@ var _ interface {
 	driver.NodeLocker
 	driver.Mover
 	driver.Copier
+	driver.CreationChecker
 } = (*lease)(nil)

@@ -11,10 +11,12 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/onecluster"
 )
 
 func init() { driver.Register("etcd", backend{}) }
@@ -57,6 +59,7 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 		login:    make(chan struct{}, 1),
 		reads:    make(chan struct{}, 64),
 	}
+	c.clusters, c.amnesia.timeout = onecluster.New(c.identify), cfg.SessionTimeout
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c, nil
 }
@@ -68,6 +71,13 @@ type conn struct {
 	login    chan struct{} // one at a time, since each costs the server a password hash
 	open     bool          // the cluster wants no login; guarded by login
 	reads    chan struct{} // caps the reads that set up watches
+
+	clusters    *onecluster.Check
+	home        atomic.Uint64 // the id of the cluster that the session uses
+	newestLease atomic.Int64
+	twins       sync.Map // has each onecluster.Host that is in another cluster with our cluster's id
+	amnesia     amnesia
+	rootedOnly  atomic.Bool // the user may not read the keys that lack a leading slash
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -94,6 +104,7 @@ func (c *conn) Close() error {
 	c.mu.Lock()
 	c.cancel()
 	c.mu.Unlock()
+	c.clusters.Close()
 	c.workers.Wait()
 	return nil
 }

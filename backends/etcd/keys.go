@@ -88,6 +88,9 @@ func (k keys) unchanged(r kvtree.Record) *pb.Compare {
 }
 
 func (k keys) commit(ctx context.Context, t kvtree.Txn) error {
+	if err := k.clusters.Err(); err != nil {
+		return err
+	}
 	txn := &pb.TxnRequest{}
 	for _, g := range t.Guards {
 		key := keyOf(k.dir(g.Path), g.Entry)

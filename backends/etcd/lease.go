@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -34,6 +35,8 @@ type lease struct {
 	late     *lateGrant // nil unless the server was full
 
 	keepAlive *keepAlive // used by Renew, and after the last of those by Close
+	renewedOn *link      // of the last renewal that counted; used by Renew
+	safeUntil time.Time  // that renewal's deadline
 
 	mirrorsMu sync.Mutex
 	mirrors   map[span]*mirror
@@ -44,6 +47,9 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 	timeout := (c.cfg.SessionTimeout + time.Second - 1).Truncate(time.Second)
 	err := c.vital(ctx, func(v via) error {
 		granted, err := grant(ctx, v, 0, timeout)
+		if id := v.cluster.Load(); id != 0 {
+			c.home.Store(id)
+		}
 		if errors.Is(err, errFull) {
 			l.late, l.id = newLateGrant()
 			l.timeout = timeout
@@ -52,13 +58,23 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 		l.id, l.timeout = granted.GetID(), seconds(granted.GetTTL())
 		return err
 	})
+	if err == nil {
+		c.newestLease.Store(l.id)
+	}
+	if err == nil || c.clusters.Err() != nil { // Hosts that disagreed may have been put right.
+		err = cmp.Or(c.clusters.Await(ctx, c.hosts()), err)
+	}
 	if err != nil {
-		return nil, err
+		return nil, err // A lease that was granted owns nothing, and expires.
 	}
 	l.hex = strconv.FormatInt(l.id, 16)
-	l.epochKey = c.key("/" + names.Reserved + "/fences/" + l.hex)
+	l.epochKey = c.epochKeyOf(l.id)
 	l.Tree, l.recorder = kvtree.New(keys{l}), newRecorder(l)
 	return l, nil
+}
+
+func (c *conn) epochKeyOf(lease int64) string {
+	return c.key("/" + names.Reserved + "/fences/" + strconv.FormatInt(lease, 16))
 }
 
 // grant asks for a lease, with any id if that is zero. Behind a proxy, renewals go by

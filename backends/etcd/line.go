@@ -66,7 +66,7 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 			txn.Compare = append(txn.Compare, createdAt(keyOf(dir, *req.Beside), revisionOf(*req.Beside)))
 		}
 		sent := time.Now()
-		resp, err := l.txn(ctx, txn)
+		resp, err := l.txnWithSpellings(ctx, txn, dir)
 		if errors.Is(err, errFull) {
 			return nil, l.undoJoin(ctx, key, err)
 		}
@@ -80,6 +80,9 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 		own := slices.IndexFunc(line, func(e driver.Entry) bool { return strings.HasPrefix(e.Name, name) })
 		switch now := only(resp.Responses[0]).GetModRevision(); {
 		case own >= 0 && (resp.Succeeded || req.Try > 0):
+			if err := l.vet(ctx, dir, key, revisionOf(line[own]), resp.Responses[2:]); err != nil {
+				return nil, err
+			}
 			line[own].ID = req.ID
 			l.recorder.joined(req, revisionOf(line[own]), resp.Succeeded)
 			return line, nil
@@ -96,6 +99,21 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 			return nil, err
 		}
 	}
+}
+
+// vet removes a new entry again if its join has shown that the line may not have every holder.
+func (l *lease) vet(ctx context.Context, dir, key string, created int64, spellings []*pb.ResponseOp) error {
+	objection := l.checkSpellings(ctx, dir, spellings)
+	if l.amnesia.left() > 0 {
+		objection = l.amnesia.err()
+	}
+	if objection == nil {
+		return nil
+	}
+	if err := l.remove(ctx, key, created); err != nil && !errors.Is(err, driver.ErrNoEntry) {
+		return fmt.Errorf("take back a join: %s", err.Error()) // The outcome is unknown, whatever err says of the delete.
+	}
+	return objection
 }
 
 // undoJoin takes the doubt out of a join that got errFull, by removing what it may have made.
@@ -121,6 +139,9 @@ func only(op *pb.ResponseOp) *mvccpb.KeyValue {
 // prepareTry readies the lease for a request that gives it a key, after so many whose
 // outcome is unknown.
 func (l *lease) prepareTry(ctx context.Context, try int) error {
+	if err := cmp.Or(l.amnesia.outwait(ctx), l.clusters.Err()); err != nil {
+		return err
+	}
 	if err := l.requireGrant(ctx); err != nil || try == 0 {
 		return err
 	}

@@ -31,10 +31,12 @@ type link struct {
 	cc     *grpc.ClientConn
 	ctx    context.Context // ends when the link is dropped
 	cancel context.CancelFunc
+	host   string
 	turn   int // its host's; see conn.turn
 	// proxied is set unless the host has shown that it is a member. A proxy passes
 	// single calls on, but runs keep-alives and watches in its own way.
 	proxied atomic.Bool
+	cluster atomic.Uint64 // zero until a reply has named it
 
 	mu      sync.Mutex
 	watches *watchStream
@@ -112,8 +114,7 @@ func (c *conn) logIn(ctx context.Context, v via, demanded bool) (string, error) 
 	if token != "" || c.open && !demanded {
 		return token, nil
 	}
-	v.token = ""
-	resp, err := send(ctx, v, pb.NewAuthClient(v.cc).Authenticate, &pb.AuthenticateRequest{Name: c.cfg.User, Password: c.cfg.Password})
+	token, err := c.authenticate(ctx, v)
 	if c.open = errors.Is(err, rpctypes.ErrAuthNotEnabled); c.open {
 		return "", nil
 	}
@@ -122,12 +123,20 @@ func (c *conn) logIn(ctx context.Context, v via, demanded bool) (string, error) 
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.token = resp.Token
-	return resp.Token, nil
+	c.token = token
+	return token, nil
 }
 
+func (c *conn) authenticate(ctx context.Context, v via) (token string, _ error) {
+	v.token = ""
+	resp, err := send(ctx, v, pb.NewAuthClient(v.cc).Authenticate, &pb.AuthenticateRequest{Name: c.cfg.User, Password: c.cfg.Password})
+	return resp.GetToken(), err
+}
+
+type reply interface{ GetHeader() *pb.ResponseHeader }
+
 // send makes one unary call.
-func send[Req proto.Message, Resp any](ctx context.Context, v via, method func(context.Context, Req, ...grpc.CallOption) (Resp, error), req Req) (Resp, error) {
+func send[Req proto.Message, Resp reply](ctx context.Context, v via, method func(context.Context, Req, ...grpc.CallOption) (Resp, error), req Req) (Resp, error) {
 	var reached peer.Peer
 	// A borrowed client sends any request again after these codes, unless ctx has ended.
 	ctx, cancel := context.WithCancel(ctx)
@@ -144,10 +153,14 @@ func send[Req proto.Message, Resp any](ctx context.Context, v via, method func(c
 	if err = v.translate(err); reached.Addr == nil {
 		err = driver.NotApplied(err)
 	}
+	if err := v.heardFrom(resp.GetHeader().GetClusterId()); err != nil {
+		return *new(Resp), err
+	}
 	return resp, err
 }
 
 func (c *conn) txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse, err error) {
+	floor := c.amnesia.revision.Load()
 	err = c.do(ctx, func(v via) (err error) {
 		resp, err = send(ctx, v, pb.NewKVClient(v.cc).Txn, req)
 		return err
@@ -162,14 +175,24 @@ func (c *conn) txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnRespons
 	if len(resp.Responses) != len(asked) {
 		return nil, fmt.Errorf("a transaction of %d steps got %d answers", len(asked), len(resp.Responses))
 	}
+	if len(asked) > 0 { // A member answers a transaction with no steps from its own copy.
+		c.amnesia.note(resp.Header, floor)
+	}
 	return resp, nil
 }
 
 func (c *conn) read(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeResponse, err error) {
 	err = c.do(ctx, func(v via) (err error) {
-		resp, err = send(ctx, v, pb.NewKVClient(v.cc).Range, req)
+		resp, err = c.readVia(ctx, v, req)
 		return err
 	})
+	return resp, err
+}
+
+func (c *conn) readVia(ctx context.Context, v via, req *pb.RangeRequest) (*pb.RangeResponse, error) {
+	floor := c.amnesia.revision.Load()
+	resp, err := send(ctx, v, pb.NewKVClient(v.cc).Range, req)
+	c.amnesia.note(resp.GetHeader(), floor)
 	return resp, err
 }
 

@@ -66,6 +66,9 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 		}
 		left, err := m.await(ctx, dir, entries)
 		l.releaseMirror(m, keys)
+		if err == nil && len(entries) > 1 { // The answer may be a grant.
+			err = l.clusters.Err()
+		}
 		if !errors.Is(err, errSpent) {
 			return left, err
 		}

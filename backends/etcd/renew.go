@@ -28,6 +28,9 @@ var (
 // needs a quorum. If both saw the same term, the leader was still the real one.
 // Any later leader gives every lease a full timeout.
 func (l *lease) Renew(ctx context.Context) (since time.Time, err error) {
+	if err := l.clusters.Err(); err != nil {
+		return since, err
+	}
 	err = l.vital(ctx, func(v via) (err error) {
 		for range maxRenewals {
 			if since, err = l.renew(ctx, v); !errors.Is(err, errUnconfirmed) {
@@ -36,6 +39,12 @@ func (l *lease) Renew(ctx context.Context) (since time.Time, err error) {
 		}
 		if err != nil {
 			l.keepAlive.stop() // Its next reply might be the one to this request.
+		}
+		switch {
+		case err == nil:
+			l.renewedOn, l.safeUntil = v.link, since.Add(l.timeout)
+		case errors.Is(err, driver.ErrLeaseGone) && v.link != l.renewedOn && time.Now().Before(l.safeUntil):
+			l.amnesia.suspect() // It went early, and during an outage.
 		}
 		return err
 	})
@@ -64,7 +73,7 @@ func (l *lease) renew(ctx context.Context, v via) (since time.Time, err error) {
 
 // readTerm returns the raft term, as a quorum has confirmed it.
 func (l *lease) readTerm(ctx context.Context, v via) (uint64, error) {
-	read, err := send(ctx, v, pb.NewKVClient(v.cc).Range, &pb.RangeRequest{Key: []byte(l.epochKey), CountOnly: true})
+	read, err := l.readVia(ctx, v, &pb.RangeRequest{Key: []byte(l.epochKey), CountOnly: true})
 	return read.GetHeader().GetRaftTerm(), err
 }
 

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/hedge"
 )
@@ -83,12 +85,16 @@ func (c *conn) currentSearch() *search {
 func (c *conn) find(ctx context.Context, first int) (*link, error) {
 	hosts := c.hosts()
 	found, err := hedge.First(ctx, len(hosts), func(trying context.Context, i int) (*link, error) {
-		k, err := c.dial(ctx, hosts[(first+i)%len(hosts)])
+		host := hosts[(first+i)%len(hosts)]
+		k, err := c.dial(ctx, onecluster.Host{Name: host, Addr: host})
 		if err != nil {
 			return nil, err
 		}
 		k.turn = first + i
-		if err := c.greet(trying, k, len(hosts) > 1); err != nil {
+		if err = c.greet(trying, k, len(hosts) > 1); err == nil {
+			err = c.admit(k)
+		}
+		if err != nil {
 			k.cancel()
 			return nil, driver.NotApplied(err)
 		}
@@ -123,21 +129,21 @@ func (c *conn) hosts() []string {
 }
 
 // dial makes a link that ends with ctx. It does not wait for the host.
-func (c *conn) dial(ctx context.Context, host string) (*link, error) {
+func (c *conn) dial(ctx context.Context, host onecluster.Host) (*link, error) {
 	cc, hangUp, err := c.connection(host)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", driver.ErrRefused, err)
 	}
-	k := &link{cc: cc}
+	k := &link{cc: cc, host: host.Name}
 	k.ctx, k.cancel = context.WithCancel(ctx)
-	c.workers.Go(func() { // The search is a worker too, so Close is still waiting.
+	c.workers.Go(func() { // Close waits for the caller first.
 		<-k.ctx.Done()
 		_ = hangUp()
 	})
 	return k, nil
 }
 
-func (c *conn) connection(host string) (_ *grpc.ClientConn, hangUp func() error, _ error) {
+func (c *conn) connection(host onecluster.Host) (_ *grpc.ClientConn, hangUp func() error, _ error) {
 	switch {
 	case c.borrowed == nil:
 		client, err := clientv3.New(c.clientConfig(host))
@@ -145,21 +151,23 @@ func (c *conn) connection(host string) (_ *grpc.ClientConn, hangUp func() error,
 			return nil, nil, err
 		}
 		return client.ActiveConnection(), client.Close, nil
-	case host == itsOwnConnection:
+	case host.Name == itsOwnConnection:
 		return c.borrowed.ActiveConnection(), func() error { return nil }, nil
 	default:
-		cc, err := c.borrowed.Dial(host)
+		cc, err := c.borrowed.Dial(host.Name)
 		return cc, cc.Close, err
 	}
 }
 
-func (c *conn) clientConfig(addr string) clientv3.Config {
+func (c *conn) clientConfig(host onecluster.Host) clientv3.Config {
 	// One attempt a call: the client would send an expired token a hundred times.
-	cfg := clientv3.Config{Endpoints: []string{addr}, TLS: c.cfg.TLS, Logger: zap.NewNop(), MaxUnaryRetries: 1}
+	cfg := clientv3.Config{Endpoints: []string{host.Addr}, TLS: c.cfg.TLS, Logger: zap.NewNop(), MaxUnaryRetries: 1}
 	// With windows that adapt, gRPC follows nearly every reply with a ping.
 	cfg.DialOptions = []grpc.DialOption{grpc.WithStaticStreamWindowSize(4 << 20), grpc.WithStaticConnWindowSize(4 << 20)}
 	if cfg.TLS != nil && cfg.TLS.ServerName != "" {
 		cfg.DialOptions = append(cfg.DialOptions, grpc.WithAuthority(cfg.TLS.ServerName)) // gRPC overwrites ServerName.
+	} else if host.Addr != host.Name {
+		cfg.DialOptions = append(cfg.DialOptions, grpc.WithAuthority(host.Name))
 	}
 	return cfg
 }
@@ -202,5 +210,5 @@ func isMember(ctx context.Context, v via) (bool, error) {
 	if err = v.translate(err); connected && driverr.Answered(err) {
 		return false, nil // The host takes no watches, but may take other calls.
 	}
-	return refused.GetHeader().GetMemberId() != 0, err
+	return refused.GetHeader().GetMemberId() != 0, cmp.Or(err, v.heardFrom(refused.GetHeader().GetClusterId()))
 }

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/rig/testserver"
 )
@@ -85,12 +87,19 @@ func TestWhatTheBackupLacksIsGone(t *testing.T) {
 func TestANewEntryDoesNotTakeAStraysPlace(t *testing.T) {
 	t.Parallel()
 	f := fixture.New(t, testserver.New(t, testserver.Etcd, testserver.Options{}), 90*time.Second)
-	first, second := f.OpenLease(f.Server.Addr(), time.Minute), f.OpenLease(f.Server.Addr(), time.Minute)
+	first, second := f.OpenLease(f.Server.Addr(), timeout), f.OpenLease(f.Server.Addr(), time.Minute)
 	join := func(lease driver.Lease) (line []driver.Entry) {
 		req := driver.JoinRequest{ID: core.NewUUID(), Kind: driver.Lock}
-		f.Eventually("a connection", func() bool { return fixture.ErrOf(lease.List(f.Ctx, "/lock", 0)) == nil })
-		line, err := lease.Join(f.Ctx, "/lock", req)
-		f.Must(err)
+		f.Eventually("a join", func() bool { // After the restore it has to wait for a timeout.
+			_, err := lease.Renew(f.Ctx)
+			if err == nil {
+				line, err = lease.Join(f.Within(timeout/5).Ctx, "/lock", req)
+			}
+			if !errors.Is(err, driver.ErrUnavailable) && !driverr.InDoubt(err) {
+				f.Must(err)
+			}
+			return err == nil
+		})
 		return line
 	}
 	released := join(first)[0]
