@@ -21,9 +21,10 @@ import (
 // access is how to reach a cluster.
 type access struct {
 	servers []string // URLs with no final slash
+	hosts   []string // each server's host:port; nil for a borrowed client, which dials by itself
 	token   *token
-	// transport returns the connections of one link, which ends with ctx.
-	transport func(ctx context.Context) http.RoundTripper
+	// transport returns the connections of one link, which ends with ctx. They go to addr, unless that is empty.
+	transport func(ctx context.Context, addr string) http.RoundTripper
 }
 
 // access reads a URL's settings. A pod's own token goes only to the pod's own cluster.
@@ -48,7 +49,10 @@ func (b backend) access(cfg driver.Config) (with access, err error) {
 	for _, addr := range addrs {
 		with.servers = append(with.servers, (&url.URL{Scheme: "https", Host: addr}).String())
 	}
-	with.transport = func(ctx context.Context) http.RoundTripper { return newTransport(ctx, trust, cfg.SessionTimeout) }
+	with.hosts = addrs
+	with.transport = func(ctx context.Context, addr string) http.RoundTripper {
+		return newTransport(ctx, addr, trust, cfg.SessionTimeout)
+	}
 	with.token, err = newToken(cfg.Params["token"], tokenFile)
 	return with, err
 }
@@ -74,18 +78,18 @@ func accessThrough(client *http.Client, address string) (access, error) {
 	return access{
 		servers:   []string{strings.TrimRight(u.String(), "/")},
 		token:     &token{},
-		transport: func(context.Context) http.RoundTripper { return transport },
+		transport: func(context.Context, string) http.RoundTripper { return transport },
 	}, nil
 }
 
 // newTransport uses no proxy, and closes its sockets when ctx ends. In HTTP/2 a renewal waits
 // for no other call, and yet shares their server, also behind a load balancer.
-func newTransport(ctx context.Context, trust *tls.Config, timeout time.Duration) *http.Transport {
+func newTransport(ctx context.Context, addr string, trust *tls.Config, timeout time.Duration) *http.Transport {
 	silence := max(timeout/3, time.Second)
 	return &http.Transport{
-		DialContext: func(_ context.Context, network, addr string) (net.Conn, error) {
+		DialContext: func(_ context.Context, network, named string) (net.Conn, error) {
 			dialer := net.Dialer{Timeout: 3 * silence}
-			c, err := dialer.DialContext(ctx, network, addr)
+			c, err := dialer.DialContext(ctx, network, cmp.Or(addr, named))
 			if err != nil {
 				return nil, err
 			}

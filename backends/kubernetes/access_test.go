@@ -115,7 +115,9 @@ func TestPodsTokenGoesToNoHostOfAURL(t *testing.T) {
 }
 
 func TestHostThatCannotBeUsedIsPassedOver(t *testing.T) {
-	p := newPod(t, echo)
+	p := newPod(t, func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"metadata":{"name":%q,"resourceVersion":"1"}}`, markerName)
+	})
 	plain := httptest.NewServer(http.NotFoundHandler())
 	defer plain.Close()
 	p.heard(p.connect(p.at(plain.Listener.Addr().String())))

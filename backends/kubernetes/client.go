@@ -9,9 +9,11 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/onecluster"
 )
 
 // warmUp is how long after an outage a server's denials are doubted. One that is
@@ -27,6 +29,9 @@ type client struct {
 	ctx       context.Context
 	namespace string
 	patience  time.Duration // bounds each request but a watch
+	clusters  *onecluster.Check
+	home      atomic.Pointer[string] // the cluster that the session uses, if it has several servers
+	date      atomic.Pointer[string] // the Date of the last successful answer
 
 	mu         sync.Mutex
 	link       *link       // nil until needed
@@ -41,14 +46,17 @@ type link struct {
 	transport http.RoundTripper
 	ctx       context.Context
 	cancel    context.CancelFunc
+	admitted  atomic.Bool
 }
 
 func newClient(ctx context.Context, with access, namespace string, timeout time.Duration) *client {
-	return &client{
+	c := &client{
 		access: with, ctx: ctx, namespace: namespace,
 		patience: max(timeout, 5*time.Second),
 		downAt:   make([]time.Time, len(with.servers)),
 	}
+	c.clusters = onecluster.New(c.identify)
+	return c
 }
 
 func (c *client) currentLink() *link {
@@ -56,7 +64,7 @@ func (c *client) currentLink() *link {
 	defer c.mu.Unlock()
 	if c.link == nil {
 		ctx, cancel := context.WithCancel(c.ctx)
-		c.link = &link{c.next, c.transport(ctx), ctx, cancel}
+		c.link = &link{server: c.next, transport: c.transport(ctx, ""), ctx: ctx, cancel: cancel}
 		c.next = (c.next + 1) % len(c.servers)
 	}
 	return c.link
@@ -71,17 +79,34 @@ func (c *client) drop(k *link) {
 	}
 }
 
+// linkFor passes over the servers that cannot be reached, or are in another cluster.
+func (c *client) linkFor(ctx context.Context, r request) (*link, error) {
+	if r.only != nil {
+		return r.only, nil
+	}
+	for tries := 1; ; tries++ {
+		k := c.currentLink()
+		if err := c.admit(ctx, k, r.vital); err == nil || k.ctx.Err() == nil || tries >= len(c.servers) || ctx.Err() != nil {
+			return k, err
+		}
+	}
+}
+
 // send returns the body of a successful answer. It repeats only a request that surely took no effect.
 func (c *client) send(ctx context.Context, r request) (io.ReadCloser, error) {
 	if err := c.awaitRetryAfter(ctx, r); err != nil {
 		return nil, driver.NotApplied(err)
 	}
 	for tries := 1; ; tries++ {
-		k, token := c.currentLink(), c.token.current()
+		k, err := c.linkFor(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		token := c.token.current()
 		response, err := c.roundTrip(ctx, k, r, token)
 		switch {
 		case err != nil && neverSent(err):
-			if c.drop(k); tries >= len(c.servers) || ctx.Err() != nil {
+			if c.drop(k); tries >= len(c.servers) || r.only != nil || ctx.Err() != nil {
 				return nil, driver.NotSent(err)
 			}
 		case err != nil:
@@ -90,6 +115,7 @@ func (c *client) send(ctx context.Context, r request) (io.ReadCloser, error) {
 			}
 			return nil, err
 		case response.StatusCode < http.StatusMultipleChoices:
+			c.date.Store(new(response.Header.Get("Date")))
 			return response.Body, nil
 		case response.StatusCode == http.StatusUnauthorized && tries <= len(c.servers) && c.token.replaced(token):
 			_ = response.Body.Close()

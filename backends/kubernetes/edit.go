@@ -153,7 +153,7 @@ func (l *lease) createLine(ctx context.Context, m *mirror, path string) (*snapsh
 	empty := newObject(kindLine, m.name)
 	empty.Annotations[pathKey], empty.Annotations[entriesKey] = path, "[]"
 	before, _ := m.current()
-	o, err := l.api.object(ctx, creating(empty))
+	o, err := l.change(ctx, creating(empty))
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +171,7 @@ func (l *lease) replaceLine(ctx context.Context, m *mirror, s *snapshot, next li
 	} else {
 		change := annotating(version, map[string]string{entriesKey: string(encode(next)), writeKey: strconv.FormatUint(version, 10)})
 		var o *object
-		if o, err = l.api.object(ctx, patching(m.name, change)); err == nil {
+		if o, err = l.change(ctx, patching(m.name, change)); err == nil {
 			written = snapshotOf(o, o.Version)
 		}
 	}

@@ -15,8 +15,10 @@ import (
 type entry struct {
 	ID string `json:"id"`
 	// Try tells it from an earlier entry of the ID, which was evicted before its join was answered.
-	Try     int         `json:"try,omitzero"`
-	Session string      `json:"session"`
+	Try     int    `json:"try,omitzero"`
+	Session string `json:"session"`
+	// Seconds is the session's timeout, for when its object has gone. It may be missing.
+	Seconds int32       `json:"ttl,omitzero"`
 	Kind    driver.Kind `json:"kind"`
 	// Token is the version that the write which added it gave the line. Only the next write can store that.
 	Token    uint64 `json:"token,omitzero"`
@@ -70,14 +72,16 @@ func (ln line) equal(other line) bool {
 	return slices.EqualFunc(ln, other, func(a, b entry) bool { return a.ID == b.ID && a.Try == b.Try && bytes.Equal(a.Data, b.Data) })
 }
 
-// sessions returns each that has an entry, once.
-func (ln line) sessions() []string {
-	sessions := make([]string, len(ln))
-	for i, e := range ln {
-		sessions[i] = e.Session
+// timeouts has some sessions by name, with each one's timeout, or zero if that is not known.
+type timeouts map[string]time.Duration
+
+// sessions returns those that have an entry.
+func (ln line) sessions() timeouts {
+	sessions := timeouts{}
+	for _, e := range ln {
+		sessions[e.Session] = max(sessions[e.Session], time.Duration(e.Seconds)*time.Second)
 	}
-	slices.Sort(sessions)
-	return slices.Compact(sessions)
+	return sessions
 }
 
 // split returns those of the entries that are in the line, and those that are not.

@@ -140,6 +140,7 @@ type conn struct {
 
 	hasRights atomic.Bool
 	seen      sightings
+	amnesia   amnesia
 
 	mu      sync.Mutex // keeps spawn apart from Close
 	ctx     context.Context
@@ -162,6 +163,7 @@ func (c *conn) Close() error {
 	c.mu.Lock()
 	c.cancel()
 	c.mu.Unlock()
+	c.api.clusters.Close()
 	c.workers.Wait()
 	return nil
 }

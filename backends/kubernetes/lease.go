@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -34,6 +35,8 @@ type lease struct {
 	*conn
 	session  string // the object's name
 	renewals atomic.Uint64
+	renewed  atomic.Pointer[time.Time] // when the last renewal that counted was sent
+	cutOff   bool                      // the last renewal failed; used by Renew
 	mirrors  mirrors
 
 	alive context.Context // ends when the lease is closed or known to have ended
@@ -41,24 +44,45 @@ type lease struct {
 }
 
 func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, error) {
-	if !c.hasRights.Load() {
-		if err := c.api.checkRights(ctx); err != nil {
-			return nil, err
+	session, err := c.createSession(ctx)
+	if err == nil || c.api.clusters.Err() != nil { // Servers that disagreed may have been put right.
+		err = cmp.Or(c.api.clusters.Await(ctx, c.api.hosts), err)
+	}
+	if err != nil {
+		if session != "" {
+			_ = c.api.remove(ctx, deleting(session, 0)) // Or else it is tidied away.
 		}
-		c.hasRights.Store(true)
+		return nil, err
 	}
-	o := newObject(kindSession, kindSession.prefix()+strings.ToLower(rand.Text()))
-	o.Spec = spec{Seconds: seconds(c.timeout), Acquired: now(), Renewed: now()}
-	if _, err := c.api.object(ctx, creating(o).asVital()); err != nil {
-		return nil, driver.NotApplied(err) // If it was made, it has no entries, and is tidied away.
-	}
-	l := &lease{conn: c, session: o.Name, mirrors: mirrors{session: o.Name, byName: map[string]*mirror{}}}
+	l := &lease{conn: c, session: session}
+	l.mirrors = mirrors{session: session, onLoss: l.outwaitLost, byName: map[string]*mirror{}}
 	l.alive, l.end = context.WithCancel(c.ctx)
 	c.spawn(l.keepTidy)
 	if c.native {
 		return &nativeLease{lease: l, claims: map[string]claim{}}, nil
 	}
 	return l, nil
+}
+
+func (c *conn) createSession(ctx context.Context) (name string, _ error) {
+	if !c.hasRights.Load() {
+		if err := c.api.checkRights(ctx); err != nil {
+			return "", err
+		}
+		c.hasRights.Store(true)
+	}
+	o := newObject(kindSession, kindSession.prefix()+strings.ToLower(rand.Text()))
+	o.Spec = spec{Seconds: seconds(c.timeout), Acquired: now(), Renewed: now()}
+	if _, err := c.change(ctx, creating(o).asVital()); err != nil {
+		return "", driver.NotApplied(err) // If it was made, it has no entries, and is tidied away.
+	}
+	return o.Name, nil
+}
+
+// withinTimeout reports whether it is too early for anyone to have reaped the lease.
+func (l *lease) withinTimeout() bool {
+	renewed := l.renewed.Load()
+	return renewed != nil && time.Since(*renewed) < l.timeout
 }
 
 func (l *lease) Timeout() time.Duration { return l.timeout }
@@ -69,12 +93,21 @@ func (l *lease) Renew(ctx context.Context) (time.Time, error) {
 	if l.alive.Err() != nil {
 		return sent, driver.ErrLeaseGone
 	}
+	if err := l.api.clusters.Err(); err != nil {
+		return sent, err
+	}
 	renewal := annotating(0, map[string]string{writeKey: strconv.FormatUint(l.renewals.Add(1), 10)})
 	renewal.Spec.Renewed = now()
-	o, err := l.api.object(ctx, patching(l.session, renewal).asVital())
+	o, err := l.change(ctx, patching(l.session, renewal).asVital())
 	if errors.Is(err, errAbsent) || err == nil && o.Deleted != "" { // A finalizer can keep a deleted object.
+		if l.cutOff && l.withinTimeout() { // It went early, and during an outage.
+			l.amnesia.suspect(everyLine, l.timeout)
+		}
 		l.end()
 		return sent, driver.ErrLeaseGone
+	}
+	if l.cutOff = err != nil; err == nil {
+		l.renewed.Store(&sent)
 	}
 	return sent, err
 }

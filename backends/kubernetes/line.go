@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -16,8 +17,18 @@ const maxLine = 200 << 10
 func (c *conn) lineName(path string) string { return kindLine.nameFor(c.namespace + path) }
 
 func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
-	joiner := entry{ID: req.ID, Try: req.Try, Session: l.session, Kind: req.Kind, Since: time.Now().UnixMilli(), Data: req.Data}
-	ln, err := l.edit(ctx, l.lineName(path), &edit{path: l.namespace + path, apply: func(ln line) (line, error) {
+	name := l.lineName(path)
+	if err := cmp.Or(l.amnesia.outwait(ctx, name), l.api.clusters.Err()); err != nil {
+		return nil, err
+	}
+	m, done := l.mirrors.use(name)
+	defer done()
+	leader := l.lookForLeader(ctx, l.unsharedLease(path, req.Kind))
+	joiner := entry{
+		ID: req.ID, Try: req.Try, Session: l.session, Seconds: seconds(l.timeout),
+		Kind: req.Kind, Since: time.Now().UnixMilli(), Data: req.Data,
+	}
+	ln, err := l.edit(ctx, name, &edit{path: l.namespace + path, apply: func(ln line) (line, error) {
 		switch {
 		case l.alive.Err() != nil:
 			return nil, driver.ErrLeaseGone
@@ -26,10 +37,18 @@ func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) (
 		}
 		return ln.with(joiner, req.Beside)
 	}})
+	objection := cmp.Or(leader(), l.amnesia.err(name))
 	if err != nil {
 		return nil, err
 	}
-	return ln.public(), nil
+	if objection == nil {
+		m.want(req.ID)
+		return ln.public(), nil
+	}
+	if err := l.purge(ctx, name, l.ownWithID(req.ID)); err != nil {
+		return nil, fmt.Errorf("take back a join: %s", err.Error()) // The outcome is unknown, whatever err says of the removal.
+	}
+	return nil, objection
 }
 
 // with returns the line with one more entry: behind another if that is given, or else at the back.
@@ -72,7 +91,10 @@ func (l *lease) Evict(ctx context.Context, path string, e driver.Entry) error {
 }
 
 func (l *lease) removeEntry(ctx context.Context, path string, doomed func(entry) bool) error {
-	_, err := l.edit(ctx, l.lineName(path), &edit{rides: true, apply: func(ln line) (line, error) {
+	m, done := l.mirrors.use(l.lineName(path))
+	defer done()
+	m.giveUp(doomed)
+	_, err := l.edit(ctx, m.name, &edit{rides: true, apply: func(ln line) (line, error) {
 		if !slices.ContainsFunc(ln, doomed) {
 			return nil, driver.ErrNoEntry
 		}
@@ -87,7 +109,20 @@ func (l *lease) purge(ctx context.Context, name string, doomed func(entry) bool)
 	return err
 }
 
-func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error) {
+func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
+	if len(entries) < 2 { // A grant needs a report on two entries.
+		return l.awaitLeave(ctx, path, entries)
+	}
+	leader, done := l.watchForLeader(ctx, l.unsharedLease(path, entries[len(entries)-1].Kind))
+	defer done()
+	left, err := l.awaitLeave(ctx, path, entries)
+	if err != nil {
+		return nil, err
+	}
+	return left, cmp.Or(l.api.clusters.Err(), leader())
+}
+
+func (l *lease) awaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var newest uint64

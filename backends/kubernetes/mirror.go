@@ -27,16 +27,18 @@ func snapshotOf(o *object, asOf uint64) *snapshot {
 
 // A mirror is what a lease last heard of one object, from its reads, its writes and its watch.
 type mirror struct {
-	name  string
-	users int           // guarded by mirrors.mu
-	turn  chan struct{} // full while the lease writes the line
+	name   string
+	users  int           // guarded by mirrors.mu
+	turn   chan struct{} // full while the lease writes the line
+	onLoss func(name string, lost line)
 
 	mu         sync.Mutex
 	latest     *snapshot
 	changed    chan struct{} // closed and replaced by each change
 	watch      *watch        // or nil
 	riders     []*edit
-	unanswered uint64 // the version at which a write may yet be applied
+	wanted     map[string]bool // the ids of the entries that the lease has joined with, and not begun to remove
+	unanswered uint64          // the version at which a write may yet be applied
 }
 
 func (m *mirror) current() (*snapshot, <-chan struct{}) {
@@ -53,7 +55,26 @@ func (m *mirror) learn(s, before *snapshot) {
 	old := m.latest
 	if old == before || s.asOf > old.asOf || s.asOf == old.asOf && s.object == nil {
 		if m.latest = s; s.object.version() != old.object.version() {
+			m.noteLoss(old.line, s.line)
 			m.signal()
+		}
+	}
+}
+
+// want notes that the lease has an entry in the line, and means to keep it.
+func (m *mirror) want(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wanted[id] = true
+}
+
+// giveUp comes before the lease removes entries.
+func (m *mirror) giveUp(doomed func(entry) bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, e := range m.latest.line {
+		if doomed(e) {
+			delete(m.wanted, e.ID)
 		}
 	}
 }
@@ -86,6 +107,7 @@ func (m *mirror) doubt(version uint64) {
 // mirrors has those that are in use, and those of the lines that the session occupies.
 type mirrors struct {
 	session string
+	onLoss  func(name string, lost line)
 
 	mu     sync.Mutex
 	byName map[string]*mirror
@@ -96,7 +118,7 @@ func (t *mirrors) use(name string) (m *mirror, done func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if m = t.byName[name]; m == nil {
-		m = &mirror{name: name, turn: make(chan struct{}, 1), latest: &snapshot{}, changed: make(chan struct{})}
+		m = &mirror{name: name, turn: make(chan struct{}, 1), latest: &snapshot{}, changed: make(chan struct{}), onLoss: t.onLoss, wanted: map[string]bool{}}
 		t.byName[name] = m
 	}
 	m.users++

@@ -29,7 +29,7 @@ func nativeName(path string) (string, error) {
 	case len(name) > 253 || !nameSyntax.MatchString(name):
 		return "", fmt.Errorf("%w: with native locks a path must be a slash and the name of a Lease, which has up to 253 lower-case letters, "+
 			"digits, and inner dashes and dots; use another session for other paths", driver.ErrRefused)
-	case reserved(kindSession) || reserved(kindLine) || reserved(kindSignpost):
+	case reserved(kindSession) || reserved(kindLine) || reserved(kindSignpost) || name == markerName:
 		return "", fmt.Errorf("%w: with native locks a path must not be named like coord's own Lease objects", driver.ErrRefused)
 	}
 	return name, nil
@@ -142,7 +142,7 @@ func (n *nativeLease) AwaitOverdue(ctx context.Context, path string) (bool, erro
 		return waited, err
 	}
 	s, err := n.read(ctx, name)
-	if err != nil || s.object.holder() == "" || strings.HasPrefix(s.object.holder(), holderPrefix) {
+	if err != nil || !s.object.hasLeader() {
 		return waited, err
 	}
 	if seen := n.seen.note(name, s.object); seen.overdue() {

@@ -33,6 +33,7 @@ const (
 	kindSession  kind = "session"
 	kindLine     kind = "line"
 	kindSignpost kind = "signpost"
+	kindCluster  kind = "cluster"
 )
 
 func (k kind) prefix() string { return "coord-" + string(k) + "-" }
@@ -52,6 +53,7 @@ type object struct {
 
 type metadata struct {
 	Name string `json:"name,omitzero"`
+	UID  string `json:"uid,omitzero"`
 	// Version rises with each write to any Lease of the cluster.
 	Version     uint64            `json:"resourceVersion,omitzero,string"`
 	Deleted     string            `json:"deletionTimestamp,omitzero"`

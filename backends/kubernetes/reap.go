@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -12,15 +13,15 @@ import (
 )
 
 // inspect is look, if that is due.
-func (l *lease) inspect(ctx context.Context, session string) (sighting, error) {
+func (l *lease) inspect(ctx context.Context, session string, timeout time.Duration) (sighting, error) {
 	if s := l.seen.of(session); s.gone || s.untilNextLook() > 0 {
 		return s, nil
 	}
-	return l.look(ctx, session)
+	return l.look(ctx, session, timeout)
 }
 
 // look reads a session, and ends it if it has been silent for its whole timeout.
-func (l *lease) look(ctx context.Context, session string) (sighting, error) {
+func (l *lease) look(ctx context.Context, session string, timeout time.Duration) (sighting, error) {
 	o, err := l.api.find(ctx, getting(session))
 	if err == nil && o != nil {
 		err = o.checkFormat()
@@ -28,8 +29,11 @@ func (l *lease) look(ctx context.Context, session string) (sighting, error) {
 	if err != nil {
 		return sighting{}, err
 	}
+	if o == nil {
+		return l.seen.noteAbsent(session, cmp.Or(timeout, l.timeout)), nil
+	}
 	s := l.seen.note(session, o)
-	if s.gone || s.left() > 0 {
+	if s.left() > 0 {
 		return s, nil
 	}
 	// Safety: a renewal since then has changed the version. The entries go only after the session.
@@ -43,13 +47,13 @@ func (l *lease) look(ctx context.Context, session string) (sighting, error) {
 }
 
 // inspectAll leaves out the lease's own session.
-func (l *lease) inspectAll(ctx context.Context, sessions []string) (census, error) {
+func (l *lease) inspectAll(ctx context.Context, sessions timeouts) (census, error) {
 	found := census{}
-	for _, session := range sessions {
+	for session, timeout := range sessions {
 		if session == l.session {
 			continue
 		}
-		s, err := l.inspect(ctx, session)
+		s, err := l.inspect(ctx, session, timeout)
 		if err != nil {
 			return nil, err
 		}
@@ -118,18 +122,24 @@ func (l *lease) patrol(s *snapshot, awaited line) (time.Duration, error) {
 }
 
 // outwait blocks until each of the sessions that look overdue has been renewed or has gone, and returns those.
-func (l *lease) outwait(ctx context.Context, sessions []string) (census, error) {
+// If it is given the name of a line, it also stops waiting for a session that has left that line.
+func (l *lease) outwait(ctx context.Context, sessions timeouts, line string) (census, error) {
 	suspects, err := l.inspectAll(ctx, sessions)
 	maps.DeleteFunc(suspects, func(_ string, s sighting) bool { return !s.overdue() })
 	for open := maps.Clone(suspects); err == nil; {
 		maps.DeleteFunc(open, func(session string, s sighting) bool { return s.gone || s.version != suspects[session].version })
-		if len(open) == 0 {
+		pause := l.api.patience
+		if line != "" && open.any(func(s sighting) bool { return s.absent }) {
+			pause, err = closingPause, l.dropThoseThatLeft(ctx, line, open)
+		}
+		if err != nil || len(open) == 0 {
 			break
 		}
-		if err = sleep(ctx, open.untilNextLook(l.api.patience)); err != nil {
+		if err = sleep(ctx, open.untilNextLook(pause)); err != nil {
 			break
 		}
-		open, err = l.inspectAll(ctx, slices.Collect(maps.Keys(open)))
+		maps.DeleteFunc(sessions, func(session string, _ time.Duration) bool { _, ok := open[session]; return !ok })
+		open, err = l.inspectAll(ctx, sessions)
 		for session, s := range open {
 			if s.gone {
 				suspects[session] = s
@@ -139,16 +149,29 @@ func (l *lease) outwait(ctx context.Context, sessions []string) (census, error) 
 	return suspects, err
 }
 
+// closingPause is short, since a session that is being closed removes its entries just after its object.
+const closingPause = 250 * time.Millisecond
+
+func (l *lease) dropThoseThatLeft(ctx context.Context, line string, sessions census) error {
+	s, err := l.read(ctx, line)
+	if err != nil {
+		return err
+	}
+	present := s.line.sessions()
+	maps.DeleteFunc(sessions, func(session string, _ sighting) bool { _, ok := present[session]; return !ok })
+	return nil
+}
+
 func (l *lease) AwaitOverdue(ctx context.Context, path string) (bool, error) {
 	name := l.lineName(path)
 	s, err := l.read(ctx, name)
 	if err == nil && len(s.line) > 0 && s.line[0].Session != l.session {
-		_, err = l.look(ctx, s.line[0].Session) // It may have been closed since the last look.
+		_, err = l.look(ctx, s.line[0].Session, s.line.sessions()[s.line[0].Session]) // It may have been closed since the last look.
 	}
 	if err != nil {
 		return false, err
 	}
-	overdue, err := l.outwait(ctx, s.line.sessions())
+	overdue, err := l.outwait(ctx, s.line.sessions(), name)
 	if err == nil && slices.ContainsFunc(s.line, overdue.orphaned) {
 		err = l.purge(ctx, name, overdue.orphaned)
 	}

@@ -53,6 +53,8 @@ type request struct {
 	body  []byte
 	// vital is for those that keep a lease. They never wait, and their failure makes the client change servers.
 	vital bool
+	// only is the link for a question about one server, or else nil.
+	only *link
 }
 
 func (r request) target(namespace string) string {

@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"maps"
 	"sync"
 	"time"
@@ -8,7 +9,8 @@ import (
 
 // A sighting is what a client has seen of a Lease that someone else renews.
 type sighting struct {
-	gone    bool
+	absent  bool // its object has gone
+	gone    bool // and its holder has stopped
 	version uint64
 	timeout time.Duration
 	renewed time.Time // by its holder's clock, and so only a hint
@@ -24,7 +26,7 @@ func (s sighting) left() time.Duration { return s.timeout - time.Since(s.since) 
 
 // overdue reports whether it looks dead by any clock.
 func (s sighting) overdue() bool {
-	return s.gone || s.left() <= 0 || time.Since(s.renewed) > s.timeout
+	return s.absent || s.left() <= 0 || time.Since(s.renewed) > s.timeout
 }
 
 // ailing reports whether it has missed a renewal or two.
@@ -54,10 +56,33 @@ func (t *sightings) note(name string, o *object) sighting {
 	s := t.byName[name]
 	switch {
 	case o == nil:
-		s = sighting{gone: true}
-	case o.Version != s.version:
+		s = sighting{absent: true, gone: true}
+	case o.Version != s.version || s.absent:
 		s = sighting{version: o.Version, timeout: time.Duration(max(o.Spec.Seconds, 1)) * time.Second, renewed: o.Spec.Renewed.Time, since: time.Now()}
 	}
+	return t.keep(name, s)
+}
+
+// noteAbsent takes in that another client has deleted a session, which has a timeout.
+//
+// Safety: that may have been an operator, and the holder may not have heard. So the session lasts
+// for its timeout from now, unless it was last seen to have stopped renewing, and so was reaped.
+func (t *sightings) noteAbsent(name string, timeout time.Duration) sighting {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.byName[name]
+	if !s.absent {
+		reaped := s.looked.Sub(s.since) > s.timeout/3 && time.Since(s.looked) < s.timeout/2
+		if s.absent, s.timeout = true, cmp.Or(s.timeout, timeout); !reaped {
+			s.since = time.Now()
+		}
+	}
+	s.gone = s.left() <= 0
+	return t.keep(name, s)
+}
+
+// keep stores what a look has shown. The caller holds t.mu.
+func (t *sightings) keep(name string, s sighting) sighting {
 	if s.looked = time.Now(); t.byName == nil {
 		t.byName = map[string]sighting{}
 	}

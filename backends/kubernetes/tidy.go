@@ -26,8 +26,8 @@ func (l *lease) keepTidy() {
 		l.seen.forget(began)
 		// Together, all sessions then list about a page in each timeout.
 		pages := 1 + (len(found.sessions)+len(found.lines))/pageSize
-		timeouts := max(min(len(found.sessions)*pages, int(maxTidyPeriod/l.api.patience)), 1)
-		period = l.api.patience * time.Duration(timeouts)
+		rounds := max(min(len(found.sessions)*pages, int(maxTidyPeriod/l.api.patience)), 1)
+		period = l.api.patience * time.Duration(rounds)
 	}
 }
 
@@ -53,11 +53,14 @@ func (l *lease) takeStock(ctx context.Context) (stock, error) {
 
 // tidy removes what is dead from the server, and from the stock.
 func (l *lease) tidy(ctx context.Context, found stock) error {
-	sessions := slices.Collect(maps.Keys(found.sessions))
-	for _, ln := range found.lines {
-		sessions = append(sessions, ln.sessions()...)
+	sessions := timeouts{}
+	for name, s := range found.sessions {
+		sessions[name] = s.timeout
 	}
-	overdue, err := l.outwait(ctx, sessions)
+	for _, ln := range found.lines {
+		maps.Copy(sessions, ln.sessions())
+	}
+	overdue, err := l.outwait(ctx, sessions, "")
 	if err != nil {
 		return err
 	}

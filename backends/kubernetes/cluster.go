@@ -1,0 +1,57 @@
+package kubernetes
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/onecluster"
+)
+
+// A Role for leases can read nothing that names the cluster. So sessions that have several API
+// servers keep one empty Lease in the Kubernetes namespace, and know the cluster by its UID.
+var markerName = kindCluster.prefix() + "id"
+
+// readMarker makes the marker if there is none. A vital request's failure drops the link.
+func (c *client) readMarker(ctx context.Context, k *link, vital bool) (cluster string, _ error) {
+	get, create := getting(markerName), creating(newObject(kindCluster, markerName))
+	get.only, get.vital, create.only, create.vital = k, vital, k, vital
+	o, err := c.object(ctx, get)
+	if errors.Is(err, errAbsent) {
+		o, err = c.object(ctx, create)
+	}
+	if errors.Is(err, errConflict) {
+		o, err = c.object(ctx, get)
+	}
+	if err != nil {
+		return "", driver.NotApplied(err)
+	}
+	return "cluster " + o.UID, nil
+}
+
+// identify is a [onecluster.Ask].
+func (c *client) identify(ctx context.Context, host onecluster.Host) (string, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return c.readMarker(ctx, &link{server: slices.Index(c.hosts, host.Name), transport: c.transport(ctx, host.Addr), ctx: ctx, cancel: cancel}, false)
+}
+
+// admit checks, before a link's first request, that it leads to the same cluster as the other servers.
+func (c *client) admit(ctx context.Context, k *link, vital bool) error {
+	if len(c.servers) == 1 || k.admitted.Load() {
+		return nil
+	}
+	cluster, err := c.readMarker(ctx, k, vital)
+	if err != nil {
+		return err
+	}
+	err = c.clusters.Admit(c.hosts[k.server], cluster)
+	if home := c.home.Load(); err != nil && (home == nil || *home != cluster) { // In its own cluster a session can still clean up.
+		c.drop(k)
+		return err
+	}
+	c.home.Store(&cluster)
+	k.admitted.Store(true)
+	return nil
+}
