@@ -160,14 +160,14 @@ func (l *lease) lookUp(ctx context.Context, dir string, entries []driver.Entry) 
 	return snap, nil
 }
 
-// allKeys returns the keys with a prefix, sorted.
+// allKeys returns the keys with a prefix, sorted. With errFiltered, it returns the readable ones.
 func (l *lease) allKeys(ctx context.Context, prefix string) (keys []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, l.timeout)
 	defer cancel()
 	err = l.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
 		var meta *api.QueryMeta
 		keys, meta, err = client.KV().Keys(prefix, "", consistent(ctx))
-		return fromConsul(meta, err)
+		return unfiltered(meta, err)
 	})
 	slices.Sort(keys)
 	return keys, err

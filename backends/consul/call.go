@@ -142,7 +142,7 @@ func (c *conn) list(ctx context.Context, prefix string) (pairs api.KVPairs, err 
 	err = c.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
 		var meta *api.QueryMeta
 		pairs, meta, err = client.KV().List(prefix, consistent(ctx))
-		return fromConsul(meta, err)
+		return unfiltered(meta, err)
 	})
 	return pairs, err
 }

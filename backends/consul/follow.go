@@ -27,12 +27,17 @@ func (k keys) Follow(ctx context.Context, path string, report func([]kvtree.Reco
 		return errTooManyPolls
 	}
 	known, records := make([]*snapshot, len(topics)), []kvtree.Record(nil)
-	for i, t := range topics {
-		var err error
-		if known[i], err = k.ask(ctx, callLane, t, nil); err != nil {
-			return err
+	err := k.listWhole(ctx, topics[0].key, func() (err error) {
+		for i, t := range topics {
+			if known[i], err = k.ask(ctx, callLane, t, nil); err != nil {
+				return err
+			}
+			records = append(records, k.differences(nil, known[i].pairs)...)
 		}
-		records = append(records, k.differences(nil, known[i].pairs)...)
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	if path != "/" && len(known[0].pairs) > 0 && len(known[1].pairs) == 0 {
 		// All may have been deleted between the two reads. If so, this finds it out.
@@ -80,11 +85,28 @@ func (k keys) followTopic(ctx context.Context, t topic, known *snapshot, report 
 		if now.index <= known.index && !sub.askedFor(now) {
 			continue // The poller was there before us, and has yet to catch up.
 		}
-		if err := report(k.differences(known.pairs, now.pairs)); err != nil {
+		records := k.differences(known.pairs, now.pairs)
+		if err := k.requireDeleted(ctx, records); err != nil {
+			return err
+		}
+		if err := report(records); err != nil {
 			return err
 		}
 		known = now
 	}
+}
+
+// requireDeleted returns ErrDenied if a key seems to have gone because the token has lost its right to it.
+func (k keys) requireDeleted(ctx context.Context, records []kvtree.Record) error {
+	var gone []string
+	for _, r := range records {
+		if !r.Exists() {
+			gone = append(gone, k.key(r.Key))
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, k.timeout)
+	defer cancel()
+	return k.requireReadable(ctx, gone)
 }
 
 // differences returns the records of the keys that differ between two sorted listings.

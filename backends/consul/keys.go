@@ -70,10 +70,12 @@ func versionOf(pair *api.KVPair) uint64 {
 
 func (k keys) Below(ctx context.Context, dir string) (below []string, err error) {
 	dir = k.key(dir)
-	err = k.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-		var meta *api.QueryMeta
-		below, meta, err = client.KV().Keys(dir, "/", consistent(ctx))
-		return fromConsul(meta, err)
+	err = k.listWhole(ctx, dir, func() error {
+		return k.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
+			var meta *api.QueryMeta
+			below, meta, err = client.KV().Keys(dir, "/", consistent(ctx))
+			return unfiltered(meta, err)
+		})
 	})
 	for i := range below {
 		below[i] = strings.TrimPrefix(below[i], dir)
@@ -81,8 +83,12 @@ func (k keys) Below(ctx context.Context, dir string) (below []string, err error)
 	return below, err
 }
 
+// All is for a move, after which nobody would look for a key that was left behind.
 func (k keys) All(ctx context.Context) ([]kvtree.Record, error) {
 	pairs, err := k.list(ctx, k.key("/"))
+	if err == nil {
+		err = k.requireWritable(ctx, k.key("/"))
+	}
 	return k.differences(nil, pairs), err
 }
 

@@ -40,6 +40,7 @@ type lease struct {
 
 	seats kvtree.Seats
 	long  longlines.Set
+	acls  acls
 	mark  mark // used by Sweep alone
 }
 

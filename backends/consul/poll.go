@@ -279,6 +279,9 @@ func (c *conn) ask(ctx context.Context, lane lane, t topic, last *snapshot) (*sn
 		case listPairs, listValues:
 			pairs, meta, err = client.KV().List(t.key, q)
 		}
+		if t.query == listValues { // The others may cover more than their subscribers ask about.
+			err = unfiltered(meta, err)
+		}
 		if err = fromConsul(meta, err); err == nil {
 			snap.index = meta.LastIndex
 		}

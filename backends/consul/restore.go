@@ -3,6 +3,7 @@ package consul
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"strings"
 
@@ -51,6 +52,9 @@ func (l *lease) possibleStrays(ctx context.Context, left []string) ([]string, er
 		return l.keysUnder(ctx, seats)
 	}
 	keys, err := l.allKeys(ctx, l.allLines())
+	if errors.Is(err, errFiltered) { // The token may read what it has written.
+		err = nil
+	}
 	l.mark.restored = l.mark.restored && err != nil
 	return slices.DeleteFunc(keys, func(key string) bool {
 		_, name := splitKey(key)

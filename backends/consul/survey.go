@@ -40,10 +40,11 @@ type survey struct {
 
 // addEntries adds the entries whose keys have a prefix.
 func (s *survey) addEntries(ctx context.Context, prefix string) error {
-	pairs, err := s.listByKey(ctx, prefix)
-	if err == nil && len(pairs) == 0 {
-		_, err = s.get(ctx, prefix) // A listing that is denied looks empty; a get says so.
-	}
+	var pairs map[string]*api.KVPair
+	err := s.listWhole(ctx, prefix, func() (err error) {
+		pairs, err = s.listByKey(ctx, prefix)
+		return err
+	})
 	if err != nil {
 		return err
 	}

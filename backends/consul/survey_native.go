@@ -27,7 +27,12 @@ func nativeName(token uint64) string { return "/native/" + strconv.FormatUint(to
 func (s *survey) addNativeHolders(ctx context.Context, path string, deep bool) error {
 	var keys []string
 	if deep {
-		below, err := s.allKeys(ctx, s.key(names.Dir(path)))
+		var below []string
+		dir := s.key(names.Dir(path))
+		err := s.listWhole(ctx, dir, func() (err error) {
+			below, err = s.allKeys(ctx, dir)
+			return err
+		})
 		if s.progress(); err != nil {
 			return err
 		}
