@@ -23,12 +23,35 @@ const (
 	lookAgain = 250 * time.Millisecond
 )
 
-// AwaitLeave answers from one snapshot, or from reads that each show our own entries.
+// briefWait is how long the look that a waiter last took for a foreign holder stays good.
+// A busy line's hand-offs so take no read.
+const briefWait = 100 * time.Millisecond
+
+func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
+	if first := entries[0]; first.Name == nativeName(first.Token) {
+		_, err := l.awaitKey(ctx, path, func(pair *api.KVPair) bool { return modifiedOf(pair) != first.Token })
+		return entries[:1], err
+	}
+	began := time.Now()
+	left, err := l.awaitEntries(ctx, path, entries)
+	if err != nil || time.Since(began) < briefWait || len(entries) == 1 && l.owns(entries[0].Name) {
+		return left, err
+	}
+	// A turn may have come. The look must not cost it if it fails, and it also shows a restore.
+	ctx, cancel := context.WithTimeout(ctx, l.timeout/10)
+	defer cancel()
+	if err := l.refuseForeign(ctx, l.foreignKeys(path, entries[len(entries)-1].Kind)); errors.Is(err, errForeign) {
+		return nil, err
+	}
+	return left, nil
+}
+
+// awaitEntries answers from one snapshot, or from reads that each show our own entries.
 //
 // Each join wakes a query on a line, and each answer has all of its keys. So in a
 // long line it blocks on the first entry's key alone, and looks at the others when
 // that has gone, or after a while.
-func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
+func (l *lease) awaitEntries(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
 	dir := l.dir(path)
 	if len(entries) == 1 && l.owns(entries[0].Name) {
 		return l.awaitOwn(ctx, dir, entries)

@@ -19,7 +19,10 @@ import (
 
 // do makes one HTTP request, to the session's agent.
 func (c *conn) do(ctx context.Context, lane lane, request func(context.Context, *api.Client) error) error {
-	k := c.route()
+	return c.doOn(ctx, c.route(), lane, request)
+}
+
+func (c *conn) doOn(ctx context.Context, k *link, lane lane, request func(context.Context, *api.Client) error) error {
 	if lane == pollLane {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
@@ -130,11 +133,19 @@ func consistent(ctx context.Context) *api.QueryOptions {
 // get returns nil for a key that is absent.
 func (c *conn) get(ctx context.Context, key string) (pair *api.KVPair, err error) {
 	err = c.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-		var meta *api.QueryMeta
-		pair, meta, err = client.KV().Get(key, consistent(ctx))
-		return fromConsul(meta, err)
+		pair, _, err = c.getWith(client, key, consistent(ctx))
+		return err
 	})
 	return pair, driver.NotApplied(err)
+}
+
+func (c *conn) getWith(client *api.Client, key string, q *api.QueryOptions) (*api.KVPair, *api.QueryMeta, error) {
+	before := c.memory.keys.Load()
+	pair, meta, err := client.KV().Get(key, q)
+	if err = fromConsul(meta, err); err == nil && pair == nil {
+		c.memory.compare(&c.memory.keys, before, meta.LastIndex)
+	}
+	return pair, meta, err
 }
 
 // list returns the pairs whose keys have a prefix.

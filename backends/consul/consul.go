@@ -29,6 +29,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/address"
 )
 
@@ -72,7 +73,7 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 		return nil, err
 	}
 	params := address.Params{Values: maps.Clone(cfg.Params)}
-	c := &conn{cfg: cfg, opts: b.opts, pollers: map[topic]*poller{}}
+	c := &conn{cfg: cfg, opts: b.opts, pollers: map[topic]*poller{}, home: home{hosts: map[string]bool{}}}
 	c.opts.NativeLocks = params.Bool("native_locks") || b.opts.NativeLocks
 	c.opts.AgentSession = params.Bool("agent_session") || b.opts.AgentSession
 	token := strings.TrimSpace(params.Secret("token_file", params.Text("token")))
@@ -81,6 +82,7 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 	}
 
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.clusters = onecluster.New(c.clusterOf)
 	if b.borrowed {
 		c.agents = []*agent{borrowedAgent(b.client)}
 	} else if err := c.addAgents(token); err != nil {
@@ -89,13 +91,13 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 	return c, nil
 }
 
-func (c *conn) addAgents(token string) error {
-	with, err := accessFor(c.cfg, token)
-	if err != nil {
+func (c *conn) addAgents(token string) (err error) {
+	if c.access, err = accessFor(c.cfg, token); err != nil {
 		return err
 	}
-	for _, addr := range c.cfg.Addrs("8500") {
-		a, err := newAgent(addr, with)
+	c.addrs = c.cfg.Addrs("8500")
+	for _, addr := range c.addrs {
+		a, err := newAgent(addr, c.access)
 		if err != nil {
 			return err
 		}
@@ -107,7 +109,13 @@ func (c *conn) addAgents(token string) error {
 type conn struct {
 	cfg    driver.Config
 	opts   Options
+	access access
+	addrs  []string // none for a borrowed client
 	agents []*agent
+
+	home     home
+	clusters *onecluster.Check
+	memory   memory
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -133,6 +141,7 @@ func (c *conn) Close() error {
 	c.mu.Lock()
 	c.cancel()
 	c.mu.Unlock()
+	c.clusters.Close()
 	c.workers.Wait()
 	for _, a := range c.agents {
 		a.close()

@@ -27,9 +27,7 @@ const (
 
 func (c *conn) allLines() string { return c.key("/" + names.Reserved + "/lines/") }
 
-func (c *conn) dir(path string) string {
-	return c.allLines() + path[1:] + "/" + names.Reserved + "/"
-}
+func (c *conn) dir(path string) string { return spelling{c.cfg.Namespace, path}.dir() }
 
 func entryName(session string, seat int, req driver.JoinRequest) string {
 	stamp := time.Now().UnixMilli() / stampTick % (1 << stampBits)

@@ -93,6 +93,9 @@ func (k keys) All(ctx context.Context) ([]kvtree.Record, error) {
 }
 
 func (k keys) Commit(ctx context.Context, t kvtree.Txn) error {
+	if err := k.clusters.Err(); err != nil {
+		return err
+	}
 	var ops []op
 	for _, g := range t.Guards {
 		ops = append(ops, k.inLine(g.Path, g.Entry))

@@ -17,10 +17,6 @@ import (
 	"github.com/coord/coord/internal/names"
 )
 
-// catalogNode is the node that sessions are bound to. No agent runs it, so no
-// agent's restart or failure ends them. It is never deregistered.
-const catalogNode = "coord"
-
 // sessionID is the form that Consul promises. An id goes into URLs and the names of entries.
 var sessionID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
@@ -38,15 +34,21 @@ type lease struct {
 	epochKey string
 	epoch    atomic.Uint64
 
-	seats kvtree.Seats
-	long  longlines.Set
-	acls  acls
-	mark  mark // used by Sweep alone
+	seats   kvtree.Seats
+	long    longlines.Set
+	acls    acls
+	guesses guesses
+	mark    mark // used by Sweep alone
 }
 
 func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, error) {
 	if err := c.findAgent(ctx); err != nil {
 		return nil, err
+	}
+	if !c.opts.AgentSession {
+		if err := c.refuseAgentsNode(ctx); err != nil {
+			return nil, err
+		}
 	}
 	l := &lease{conn: c, timeout: c.cfg.SessionTimeout}
 	err := l.create(ctx)
@@ -57,11 +59,18 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 		}
 	}
 	if err != nil && strings.Contains(err.Error(), missingNode) {
+		if c.home.isSettled() { // Every session has ended with the node, and before its time.
+			c.memory.noteLapse()
+		}
 		if err = c.register(ctx); err == nil {
 			err = l.create(ctx)
 		}
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := c.clusters.Await(ctx, c.addrs); err != nil {
+		_ = l.Close(ctx) // It owns nothing, and expires by itself.
 		return nil, err
 	}
 	l.epochKey = c.key("/" + names.Reserved + "/fences/" + l.id)
@@ -79,7 +88,8 @@ func (l *lease) create(ctx context.Context) error {
 	if !l.opts.AgentSession {
 		session.Node, node = catalogNode, fmt.Sprintf("the node %q", catalogNode)
 	}
-	err := l.do(ctx, vitalLane, func(ctx context.Context, client *api.Client) (err error) {
+	k := l.route()
+	err := l.doOn(ctx, k, vitalLane, func(ctx context.Context, client *api.Client) (err error) {
 		l.id, _, err = client.Session().CreateNoChecks(session, new(api.WriteOptions).WithContext(ctx))
 		return err
 	})
@@ -90,19 +100,8 @@ func (l *lease) create(ctx context.Context) error {
 		return fmt.Errorf("%w: the token must be valid, with session:write on %s", err, node)
 	case err == nil && !sessionID.MatchString(l.id):
 		return fmt.Errorf("%w: the new session's id is %.50q, which is not one of Consul's", driver.ErrUnavailable, l.id)
-	}
-	return err
-}
-
-func (c *conn) register(ctx context.Context) error {
-	err := c.do(ctx, vitalLane, func(ctx context.Context, client *api.Client) error {
-		node := &api.CatalogRegistration{Node: catalogNode, Address: "127.0.0.1", SkipNodeUpdate: true}
-		_, err := client.Catalog().Register(node, new(api.WriteOptions).WithContext(ctx))
-		return err
-	})
-	if errors.Is(err, errForbidden) {
-		return fmt.Errorf("%w: the token needs node:write on the node %q until that is registered; "+
-			"agent_session=true does without, at the risk of two holders when an agent stops", err, catalogNode)
+	case err == nil:
+		l.home.settle(l.id, k.key.addr)
 	}
 	return err
 }
@@ -113,6 +112,9 @@ func (l *lease) Timeout() time.Duration { return l.timeout }
 // silent one suspends nobody.
 func (l *lease) Renew(ctx context.Context) (time.Time, error) {
 	since := time.Now()
+	if err := l.clusters.Err(); err != nil {
+		return since, err
+	}
 	return since, l.anyAgent(ctx, l.timeout/10, l.renew)
 }
 
@@ -127,9 +129,12 @@ func (l *lease) renew(ctx context.Context, a *agent) error {
 	if renewal != nil && !errors.Is(renewal, errNotFound) {
 		return renewal
 	}
-	if err := a.insist(ctx, readSession(l.id, &found)); err != nil {
+	var index uint64
+	before := l.memory.sessions.Load()
+	if err := a.insist(ctx, readSession(l.id, &found, &index)); err != nil {
 		return err
 	}
+	l.memory.compare(&l.memory.sessions, before, index)
 	switch {
 	case len(found) == 0:
 		return driver.ErrLeaseGone
@@ -144,15 +149,23 @@ func (l *lease) renew(ctx context.Context, a *agent) error {
 	return nil
 }
 
-func readSession(id string, found *[]session) func(context.Context, *api.Client) error {
+func readSession(id string, found *[]session, index *uint64) func(context.Context, *api.Client) error {
 	return func(ctx context.Context, client *api.Client) error {
-		return fromConsul(client.Raw().Query("/v1/session/info/"+id, found, consistent(ctx)))
+		meta, err := client.Raw().Query("/v1/session/info/"+id, found, consistent(ctx))
+		if err = fromConsul(meta, err); err == nil {
+			*index = meta.LastIndex
+		}
+		return err
 	}
+}
+
+func destroySession(id string) func(context.Context, *api.Client) error {
+	return put("/v1/session/destroy/"+id, struct{}{}, new(bool))
 }
 
 func (l *lease) Close(ctx context.Context) error {
 	return l.anyAgent(ctx, 0, func(ctx context.Context, a *agent) error {
-		_, err := a.send(ctx, vitalLane, put("/v1/session/destroy/"+l.id, struct{}{}, new(bool)))
+		_, err := a.send(ctx, vitalLane, destroySession(l.id))
 		return err
 	})
 }

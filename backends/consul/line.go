@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -33,52 +34,87 @@ func (l *lease) Add(ctx context.Context, path string, req driver.JoinRequest) (d
 	if err != nil {
 		return driver.Entry{}, err
 	}
-	if len(own) == 0 {
-		return driver.Entry{}, errors.New("the answer to a join lacks its entry")
-	}
-	return own[0], nil
+	return own[placeOf(own, req.ID)], nil
 }
 
 // join returns the whole line, or else the new entry alone.
 func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, whole bool) (_ []driver.Entry, err error) {
 	defer func() { l.seats.AfterJoin(req, err) }()
+	var spellings []spelling
+	if req.Beside == nil { // Otherwise it holds already.
+		spellings = l.otherSpellings(path)
+	}
+	var pairs api.KVPairs
 	if req.Try > 0 {
-		if line, own, err := l.findJoined(ctx, path, req.ID, whole); err != nil || own >= 0 {
-			return line, err
+		if pairs, err = l.findJoined(ctx, path, req.ID, whole, listings(spellings)...); err != nil {
+			return nil, err
 		}
+	}
+	dir := l.dir(path)
+	line := lineOf(dir, pairs)
+	if placeOf(line, req.ID) < 0 {
+		if pairs, err = l.enter(ctx, path, req, whole, listings(spellings)); err != nil {
+			return nil, err
+		}
+		line = lineOf(dir, pairs)
+	}
+	if whole {
+		l.long.Listed(dir, len(line))
+	}
+	own := placeOf(line, req.ID)
+	if own < 0 {
+		return nil, errors.New("the answer to a join lacks its entry")
+	}
+	raise(&l.memory.keys, line[own].Token)
+	if refusal := refuseRival(spellings, pairs, line[own]); refusal != nil {
+		if err := l.Leave(ctx, path, line[own]); err != nil && !errors.Is(err, driver.ErrNoEntry) {
+			return nil, errors.New(err.Error()) // The entry may be there, so no sentinel is true.
+		}
+		return nil, refusal
+	}
+	return line, nil
+}
+
+func placeOf(line []driver.Entry, id string) int {
+	return slices.IndexFunc(line, func(e driver.Entry) bool { return e.ID == id })
+}
+
+// enter makes an entry, and returns the results of reading it or its line, and of some more reads.
+func (l *lease) enter(ctx context.Context, path string, req driver.JoinRequest, whole bool, reads []op) (api.KVPairs, error) {
+	var checks []op
+	var foreign []string
+	if req.Beside != nil {
+		checks = append(checks, l.inLine(path, *req.Beside))
+	} else if !isReserved(path) {
+		if err := l.mayGrant(); err != nil {
+			return nil, err
+		}
+		foreign = l.foreignKeys(path, req.Kind)
 	}
 	dir := l.dir(path)
 	key := dir + entryName(l.id, l.seats.Take(req.ID), req)
 	if err := l.seats.Sit(req.ID, key); err != nil {
 		return nil, err
 	}
+	lock := op{Verb: api.KVLock, Key: key, Value: req.Data, Flags: joinedFlags(time.Now()), Session: l.id}
 	show := op{Verb: api.KVGet, Key: key}
 	if whole {
 		show = op{Verb: api.KVGetTree, Key: dir}
 	}
-	var checks []op
-	if req.Beside != nil {
-		checks = append(checks, l.inLine(path, *req.Beside))
-	}
-	enter := op{Verb: api.KVLock, Key: key, Value: req.Data, Flags: joinedFlags(time.Now()), Session: l.id}
-	pairs, err := l.txnInEpoch(ctx, append(checks, enter, show)...)
+	pairs, err := l.txnUnlessForeign(ctx, foreign, slices.Concat(checks, []op{lock, show}, reads)...)
 	switch {
 	case failedAt(err, 1, 1+len(checks)):
 		return nil, driver.ErrNoEntry
 	case err != nil:
 		return nil, err
 	}
-	// The listing follows the lock's own result.
-	line := lineOf(dir, pairs[slices.IndexFunc(pairs, func(p *api.KVPair) bool { return p.Key == key })+1:])
-	if whole {
-		l.long.Listed(dir, len(line))
-	}
-	return line, nil
+	// The reads follow the lock's own result.
+	return pairs[slices.IndexFunc(pairs, func(p *api.KVPair) bool { return p.Key == key })+1:], nil
 }
 
-// findJoined turns away the joins that are on their way, and looks for the entry
-// with an ID. It returns the whole line, or else what is in that entry's seat.
-func (l *lease) findJoined(ctx context.Context, path, id string, whole bool) (line []driver.Entry, own int, err error) {
+// findJoined turns away the joins that are on their way, and looks for the entry with an ID.
+// It reads the whole line, or else what is in that entry's seat, and then makes some more reads.
+func (l *lease) findJoined(ctx context.Context, path, id string, whole bool, reads ...op) (api.KVPairs, error) {
 	dir := l.dir(path)
 	var ops []op
 	if whole {
@@ -88,15 +124,18 @@ func (l *lease) findJoined(ctx context.Context, path, id string, whole bool) (li
 			ops = append(ops, op{Verb: api.KVGetTree, Key: dir + seatName(stamp, l.id, l.seats.Take(id))})
 		}
 	}
-	pairs, err := l.newEpoch(ctx, ops...)
-	if err != nil {
-		return nil, -1, driver.NotApplied(err)
-	}
-	line = lineOf(dir, pairs)
-	return line, slices.IndexFunc(line, func(e driver.Entry) bool { return e.ID == id }), nil
+	pairs, err := l.newEpoch(ctx, append(ops, reads...)...)
+	return pairs, driver.NotApplied(err)
 }
 
-func (l *lease) List(ctx context.Context, path string, _ int) ([]driver.Entry, error) {
+// List shows a foreign holder to a caller that wants details. Contenders want none, and wait only for entries.
+func (l *lease) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
+	var holder []driver.Entry
+	var unread error
+	var reading sync.WaitGroup
+	if detail > 0 {
+		reading.Go(func() { holder, unread = l.foreignHolder(ctx, path) })
+	}
 	dir := l.dir(path)
 	pairs, err := l.list(ctx, dir)
 	if err == nil {
@@ -105,16 +144,19 @@ func (l *lease) List(ctx context.Context, path string, _ int) ([]driver.Entry, e
 	if err == nil && len(pairs) == 0 {
 		_, err = l.get(ctx, dir) // A listing that is denied looks empty; a get says so.
 	}
-	return lineOf(dir, pairs), err
+	reading.Wait()
+	return append(holder, lineOf(dir, pairs)...), cmp.Or(err, unread)
 }
 
 func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err error) {
 	defer func() { l.seats.AfterLeave(e, err) }()
 	if e.Name == "" {
-		line, own, err := l.findJoined(ctx, path, e.ID, false)
+		pairs, err := l.findJoined(ctx, path, e.ID, false)
 		if err != nil {
 			return err
 		}
+		line := lineOf(l.dir(path), pairs)
+		own := placeOf(line, e.ID)
 		if own < 0 {
 			return driver.ErrNoEntry
 		}
@@ -135,10 +177,16 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err err
 func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
 	dir := l.dir(path)
 	signal, fire := kvtree.NewSignal()
-	return signal, l.watch(ctx, view{dir: dir}, fire, topic{listNames, dir}, topic{listNames, l.allLines()})
+	if err := l.watch(ctx, view{dir: dir}, fire, topic{listNames, dir}, topic{listNames, l.allLines()}); err != nil {
+		return nil, err
+	}
+	return signal, l.watchForeignHolder(ctx, path, signal, fire)
 }
 
 func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, data []byte) error {
+	if e.Name == nativeName(e.Token) {
+		return driver.ErrNoEntry
+	}
 	key := l.dir(path) + e.Name
 	pair, err := l.get(ctx, key)
 	if err != nil || pair == nil {

@@ -29,13 +29,18 @@ func (c *conn) route() *link {
 	return c.link
 }
 
-// drop moves on to the next agent, unless the link has ended already.
+// drop moves on to the next agent of the session's cluster, unless the link has ended already.
 func (c *conn) drop(k *link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.link == k {
-		c.moveTo((c.turn + 1) % len(c.agents))
+	if c.link != k {
+		return
 	}
+	turn := (c.turn + 1) % len(c.agents)
+	for turn != c.turn && !c.home.admits(c.agents[turn].key.addr) {
+		turn = (turn + 1) % len(c.agents)
+	}
+	c.moveTo(turn)
 }
 
 // moveTo ends the link, and the blocking queries on it. The caller holds c.mu.
@@ -62,7 +67,10 @@ func (c *conn) anyAgent(ctx context.Context, headStart time.Duration, do func(co
 				return i, ctx.Err()
 			}
 		}
-		errs[i] = do(ctx, c.agents[(k.turn+i)%len(c.agents)])
+		a := c.agents[(k.turn+i)%len(c.agents)]
+		if errs[i] = c.admit(ctx, a); errs[i] == nil {
+			errs[i] = do(ctx, a)
+		}
 		if errs[i] == nil || errors.Is(errs[i], driver.ErrLeaseGone) { // Any agent would say the same.
 			return i, nil
 		}
@@ -94,7 +102,7 @@ func (c *conn) findAgent(ctx context.Context) error {
 	}
 	const nobody = "00000000-0000-0000-0000-000000000000"
 	return c.anyAgent(ctx, 0, func(ctx context.Context, a *agent) error {
-		if _, err := a.send(ctx, vitalLane, readSession(nobody, new([]session))); !driverr.Answered(err) {
+		if _, err := a.knows(ctx, nobody); !driverr.Answered(err) {
 			return err
 		}
 		return nil // Creating the session will meet the same refusal, and explain it.

@@ -89,13 +89,13 @@ func (n *nativeLease) timedTxn(ctx context.Context, ops ...op) (api.KVPairs, err
 }
 
 // awaitKey returns the native key once done is true of it.
-func (n *nativeLease) awaitKey(ctx context.Context, path string, done func(*api.KVPair) bool) (*api.KVPair, error) {
+func (l *lease) awaitKey(ctx context.Context, path string, done func(*api.KVPair) bool) (*api.KVPair, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var changed driver.Signal
 	for rounds, seen := 0, uint64(0); ; rounds++ {
-		reading, stop := context.WithTimeout(ctx, n.timeout)
-		pair, err := n.get(reading, n.key(path))
+		reading, stop := context.WithTimeout(ctx, l.timeout)
+		pair, err := l.get(reading, l.key(path))
 		stop()
 		if err != nil || done(pair) {
 			return pair, err
@@ -115,7 +115,7 @@ func (n *nativeLease) awaitKey(ctx context.Context, path string, done func(*api.
 		}
 		var fire func()
 		changed, fire = kvtree.NewSignal()
-		if err := (keys{n.lease}).Watch(ctx, path, false, fire); err != nil {
+		if err := (keys{l}).Watch(ctx, path, false, fire); err != nil {
 			return nil, err
 		}
 	}

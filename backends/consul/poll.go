@@ -267,7 +267,7 @@ func (c *conn) ask(ctx context.Context, lane lane, t topic, last *snapshot) (*sn
 		switch t.query {
 		case getKey, getOwn:
 			var pair *api.KVPair
-			if pair, meta, err = client.KV().Get(t.key, q); pair != nil {
+			if pair, meta, err = c.getWith(client, t.key, q); pair != nil {
 				pairs = api.KVPairs{pair}
 			}
 		case listNames:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -22,6 +23,55 @@ func isNativeLock(pair *api.KVPair) bool {
 
 // nativeName is the Name of a holder that has no entry.
 func nativeName(token uint64) string { return "/native/" + strconv.FormatUint(token, 10) }
+
+func nativeEntry(pair *api.KVPair) driver.Entry {
+	return driver.Entry{Name: nativeName(pair.ModifyIndex), Kind: driver.Lock, Token: pair.ModifyIndex, Data: pair.Value}
+}
+
+// foreignHolder returns api.Lock's holder of a path, if there is one and the token may read it.
+func (l *lease) foreignHolder(ctx context.Context, path string) ([]driver.Entry, error) {
+	if isReserved(path) {
+		return nil, nil
+	}
+	pair, err := l.get(ctx, l.key(path))
+	switch {
+	case isForeignLock(pair):
+		return []driver.Entry{nativeEntry(pair)}, nil
+	case errors.Is(err, driver.ErrDenied):
+		return nil, nil
+	}
+	return nil, err
+}
+
+// watchForeignHolder calls fire once foreignHolder has changed, unless fired is closed first.
+// It looks now and then, since a blocking query on an absent key wakes for any write near it.
+func (l *lease) watchForeignHolder(ctx context.Context, path string, fired driver.Signal, fire func()) error {
+	base, err := l.foreignHolder(ctx, path)
+	if err != nil {
+		return err
+	}
+	same := func(a, b driver.Entry) bool { return a.Token == b.Token }
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.spawn(func() {
+		defer fire()
+		for {
+			select {
+			case <-time.After(l.pollWait()):
+			case <-fired: // The watch of the line ends with ctx and with the connection.
+				return
+			}
+			reading, cancel := context.WithTimeout(ctx, l.timeout)
+			stop := context.AfterFunc(l.ctx, cancel)
+			now, err := l.foreignHolder(reading, path)
+			stop()
+			if cancel(); err != nil || !slices.EqualFunc(base, now, same) {
+				return
+			}
+		}
+	})
+	return nil
+}
 
 // addNativeHolders puts each at the head of its line.
 func (s *survey) addNativeHolders(ctx context.Context, path string, deep bool) error {
@@ -76,19 +126,18 @@ func (s *survey) addIfNativeHolder(ctx context.Context, pair *api.KVPair) error 
 			return err
 		}
 	}
-	holder := driver.Entry{Name: nativeName(pair.ModifyIndex), Kind: driver.Lock, Token: pair.ModifyIndex, Data: pair.Value}
-	s.lines[path] = slices.Insert(s.lines[path], 0, driver.EntryInfo{Entry: holder})
+	s.lines[path] = slices.Insert(s.lines[path], 0, driver.EntryInfo{Entry: nativeEntry(pair)})
 	return nil
 }
 
 // readLocked returns those of up to maxOps keys that a session has locked. The check for
 // no session fails on just those and on the missing, which spares fetching the nodes' data.
-func (s *survey) readLocked(ctx context.Context, keys []string) (api.KVPairs, error) {
-	_, keys, err := s.try(ctx, each(api.KVCheckSession, keys))
+func (c *conn) readLocked(ctx context.Context, keys []string) (api.KVPairs, error) {
+	_, keys, err := c.try(ctx, each(api.KVCheckSession, keys))
 	for err == nil && len(keys) > 0 {
 		var pairs api.KVPairs
 		var missing []string
-		if pairs, missing, err = s.try(ctx, each(api.KVGet, keys)); len(missing) == 0 {
+		if pairs, missing, err = c.try(ctx, each(api.KVGet, keys)); len(missing) == 0 {
 			return pairs, err
 		}
 		keys = slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(missing, key) })

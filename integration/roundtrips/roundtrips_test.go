@@ -99,8 +99,10 @@ func newScene(t *testing.T, server *testserver.Server, p protocol) *scene {
 		}
 		s.gate.open() // so that the session can close
 	})
-	// ZooKeeper needs more trips for a path that is new.
-	s.Must(fixture.ErrOf(s.other.Nodes().Create(s.Ctx, "/lock", nil)))
+	// ZooKeeper needs more trips for a path that is new, and Consul for its first lock on a node.
+	if p.kind != testserver.Consul {
+		s.Must(fixture.ErrOf(s.other.Nodes().Create(s.Ctx, "/lock", nil)))
+	}
 	return s
 }
 

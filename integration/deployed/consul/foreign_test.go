@@ -1,0 +1,182 @@
+package consul
+
+import (
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/recipes/rwlock"
+	"github.com/coord/coord/recipes/semaphore"
+)
+
+func (s *scene) stockClient() *api.Client {
+	client, err := s.Server.ConsulClient()
+	s.Must(err)
+	return client
+}
+
+// stockLock takes api.Lock on the key of a path.
+func (s *scene) stockLock(path string) *api.Lock {
+	lock, err := s.stockClient().LockOpts(&api.LockOptions{Key: s.Namespace[1:] + path, Value: []byte("stock")})
+	s.Must(err)
+	s.Must(fixture.ErrOf(lock.Lock(s.Ctx.Done())))
+	s.Cleanup(func() { _ = lock.Unlock() })
+	return lock
+}
+
+func (s *scene) rwLock(session coord.Session, path string) *rwlock.Lock {
+	lock, err := rwlock.New(session, path)
+	s.Must(err)
+	return lock
+}
+
+func (s *scene) lockAndRelease(session coord.Session, path string) {
+	s.Helper()
+	hold, err := session.Mutex(path).TryLock(s.Ctx)
+	s.Must(err)
+	s.Must(hold.Release())
+}
+
+func TestStockLockIsNotTaken(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	plain, native := s.Open(), s.OpenURL(s.URL("native_locks=true"))
+	for range 2 { // The second time, the key was there before.
+		stock := s.stockLock("/x")
+		s.wantErr(fixture.ErrOf(plain.Mutex("/x").Lock(s.Ctx)), coord.ErrRefused, "native_locks=true")
+		s.wantErr(fixture.ErrOf(plain.Election("/x").Campaign(s.Ctx, "ours")), coord.ErrRefused, "native_locks=true")
+		for _, session := range []coord.Session{plain, native} {
+			s.wantErr(fixture.ErrOf(s.rwLock(session, "/x").Reader().Lock(s.Ctx)), coord.ErrRefused, "api.Lock")
+		}
+		s.Must(stock.Unlock())
+		s.lockAndRelease(plain, "/x")
+	}
+}
+
+func TestLockOfTheConsulCommandIsNotTaken(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	stock := s.stockLock("/p/.lock")
+	sessions := []coord.Session{s.Open(), s.OpenURL(s.URL("native_locks=true"))}
+	for _, session := range sessions {
+		s.wantErr(fixture.ErrOf(session.Mutex("/p").Lock(s.Ctx)), coord.ErrRefused, `"/p/.lock"`)
+	}
+	s.Must(stock.Unlock())
+	for _, session := range sessions {
+		s.lockAndRelease(session, "/p")
+	}
+}
+
+func TestStockSemaphoreIsNotTaken(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	client, session := s.stockClient(), s.Open()
+	id, _, err := client.Session().Create(nil, nil)
+	s.Must(err)
+	stock, err := client.SemaphoreOpts(&api.SemaphoreOptions{Prefix: s.Namespace[1:] + "/p", Limit: 2, Session: id})
+	s.Must(err)
+	s.Must(fixture.ErrOf(stock.Acquire(s.Ctx.Done())))
+	ours, err := semaphore.New(session, "/p", 2)
+	s.Must(err)
+	s.wantErr(fixture.ErrOf(ours.Acquire(s.Ctx, 1)), coord.ErrRefused, "api.Semaphore")
+	s.wantErr(fixture.ErrOf(session.Mutex("/p").Lock(s.Ctx)), coord.ErrRefused, "api.Semaphore")
+
+	// A holder that has died stays in the semaphore's list.
+	s.Must(fixture.ErrOf(client.Session().Destroy(id, nil)))
+	s.lockAndRelease(session, "/p")
+}
+
+func TestWaitersAreRefusedOnceAStockLockIsHeld(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	holder := s.Open().Mutex("/x")
+	hold, err := holder.Lock(s.Ctx)
+	s.Must(err)
+	const waiters = 6 // Those at the back follow only one entry.
+	results := make(chan error, waiters)
+	for i := range waiters {
+		mutex := s.Open().Mutex("/x")
+		s.Go(func() { results <- fixture.ErrOf(mutex.Lock(s.Ctx)) })
+		s.AwaitLine(holder, i+2)
+	}
+	s.stockLock("/x")
+	time.Sleep(time.Second) // After a very short wait, the look that the join took still counts.
+	s.Must(hold.Release())
+	for range waiters {
+		s.wantErr(fixture.Receive(s.Fixture, results, "a waiter's turn"), coord.ErrRefused, "native_locks=true")
+	}
+}
+
+func TestOtherUsesOfTheKeyRefuseNothing(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	session := s.relayed()
+	s.Must(fixture.ErrOf(s.Open().Nodes().Create(s.Ctx, "/ephemeral", nil, coord.Ephemeral)))
+	s.lockAndRelease(session, "/ephemeral")
+
+	s.Must(fixture.ErrOf(s.OpenURL(s.URL("native_locks=true")).Mutex("/native").Lock(s.Ctx)))
+	s.WantErr(fixture.ErrOf(session.Mutex("/native").TryLock(s.Ctx)), coord.ErrLocked)
+}
+
+func TestJoinsOnNodesAreOneRequest(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	session, nodes := s.relayed(), s.Open().Nodes()
+	var joins atomic.Int32
+	s.stage(func(_ http.ResponseWriter, r *http.Request) bool {
+		if strings.Contains(string(bodyOf(r)), `.lock"`) {
+			joins.Add(1)
+		}
+		return false
+	})
+	// A session learns that a path is a node, and then that the paths beside it tend to be.
+	for i, c := range []struct {
+		path  string
+		node  bool
+		joins int32
+	}{
+		{"/orders/1", true, 2}, {"/orders/1", true, 1}, {"/orders/none", false, 1},
+		{"/orders/2", true, 2}, {"/orders/3", true, 2}, {"/orders/4", true, 1}, {"/orders/5", true, 1}, {"/other", false, 1},
+	} {
+		if c.node {
+			_, _ = nodes.Create(s.Ctx, c.path, nil, coord.CreateParents)
+			s.Must(fixture.ErrOf(nodes.Set(s.Ctx, c.path, []byte{byte(i)})))
+		}
+		joins.Store(0)
+		hold, err := session.Mutex(c.path).Lock(s.Ctx)
+		if s.Must(err); joins.Load() != c.joins {
+			t.Errorf("lock %d, on %s, took %d requests, want %d", i, c.path, joins.Load(), c.joins)
+		}
+		s.Must(hold.Release())
+		s.AwaitLine(s.Open().Mutex(c.path), 0)
+	}
+}
+
+func TestParticipantsShowAStockHolder(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	session := s.Open(coord.WithSessionTimeout(6 * time.Second))
+	stock := s.stockLock("/x")
+	locks, err := session.Locks(s.Ctx, "/x")
+	s.Must(err)
+	holder := coord.Participant{ID: "stock", Token: locks[0].Entries[0].Token, Holding: true}
+
+	shown := false
+	for line, err := range session.Mutex("/x").Observe(s.Ctx) {
+		if s.Must(err); shown && len(line) == 0 {
+			return
+		}
+		if shown || len(line) != 1 || line[0] != holder {
+			t.Fatalf("the line is %+v, and Locks has shown %+v", line, holder)
+		}
+		shown = true
+		s.Must(stock.Unlock())
+	}
+	t.Error("the release was not observed")
+}
