@@ -17,7 +17,7 @@ func TestFilteredListingIsDenied(t *testing.T) {
 	s.Must(fixture.ErrOf(session.Mutex("/lock").Lock(s.Ctx)))
 	s.stage(s.editing("/v1/kv/", setting("X-Consul-Results-Filtered-By-ACLs", "true")))
 
-	_, _, exportErr := subtree.Export(s.Ctx, session, "/conf")
+	_, _, exportErr := subtree.Export(s.Ctx, session, "/conf", subtree.Snapshot)
 	for _, err := range []error{
 		exportErr,
 		fixture.ErrOf(session.Nodes().Children(s.Ctx, "/conf")),

@@ -57,7 +57,7 @@ func TestConsulListingIsWholeOrDenied(t *testing.T) {
 				a := s.consulAccount(consulSessionRule + s.keyRule(c.kind, c.path, c.policy))
 				a.limit(c.base)
 				session := s.open(s.url(a))
-				exported, _, exportErr := subtree.Export(s.Ctx, session, "/conf")
+				exported, _, exportErr := subtree.Export(s.Ctx, session, "/conf", subtree.Snapshot)
 				results := map[string]error{
 					"Export":   exportErr,
 					"Children": fixture.ErrOf(session.Nodes().Children(s.Ctx, "/conf")),
