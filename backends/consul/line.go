@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -185,7 +186,7 @@ func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, erro
 
 func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, data []byte) error {
 	if e.Name == nativeName(e.Token) {
-		return driver.ErrNoEntry
+		return fmt.Errorf("%w: a holder of api.Lock cannot be asked to let go", errors.ErrUnsupported)
 	}
 	key := l.dir(path) + e.Name
 	pair, err := l.get(ctx, key)

@@ -37,11 +37,15 @@ func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte, 
 	if len(tokens) > 0 {
 		holders = slices.DeleteFunc(holders, func(e driver.Entry) bool { return !slices.Contains(tokens, e.Token) })
 	}
+	asked := len(holders)
 	for _, e := range holders {
 		_, err := Read(ctx, s, path, func(ctx context.Context, l driver.Lease) (struct{}, error) {
 			d, err := entryData(l)
-			if err == nil {
-				err = d.SetEntryData(ctx, path, e, data)
+			if err != nil {
+				return struct{}{}, err
+			}
+			if err = d.SetEntryData(ctx, path, e, data); errors.Is(err, errors.ErrUnsupported) {
+				asked, err = asked-1, nil // It is a client that does not queue, and has no entry to write into.
 			}
 			return struct{}{}, err
 		})
@@ -49,7 +53,7 @@ func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte, 
 			return 0, err
 		}
 	}
-	return len(holders), nil
+	return asked, nil
 }
 
 // AwaitData blocks until one of held's entries has the given data. It fails if
