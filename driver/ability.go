@@ -44,3 +44,13 @@ type Reaper interface {
 	// whether there were any. The core calls it before it tells a caller that a lock is taken.
 	AwaitOverdue(ctx context.Context, path string) (bool, error)
 }
+
+// Forgetful is implemented by a [Lease] whose server can lose writes that it has confirmed, as in
+// a failover. A holder whose entry was lost may go on until its deadline, so its successor must wait.
+// Lines work as usual meanwhile. The creation of an ephemeral node fails with [ErrUnavailable].
+type Forgetful interface {
+	// OutwaitForgotten blocks until every holder that the server may have forgotten must have
+	// stopped. It covers the calls that returned before it, and should send no request unless one
+	// of those gave it cause. The core calls it before each new hold.
+	OutwaitForgotten(ctx context.Context) error
+}

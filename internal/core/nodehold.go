@@ -69,6 +69,9 @@ func (l *lease) holdNode(ctx context.Context, path string, create creation) (*No
 	if !ok {
 		return nil, fmt.Errorf("coord: this backend has no data nodes: %w", errors.ErrUnsupported)
 	}
+	if err := l.outwaitForgotten(ctx, l.ctx); err != nil {
+		return nil, transient(err)
+	}
 	h := &NodeHold{lease: l, tree: tree, path: path, gone: make(chan struct{})}
 	h.ctx, h.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	h.release = sync.OnceValue(h.letGo)

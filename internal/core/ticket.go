@@ -98,6 +98,9 @@ func (t *ticket) acquire(ctx context.Context) (*Hold, error) {
 	if !t.granted {
 		return nil, ErrLocked
 	}
+	if err := t.outwaitForgotten(ctx); err != nil {
+		return nil, err
+	}
 	if err := t.lockNative(ctx); err != nil {
 		return nil, err
 	}

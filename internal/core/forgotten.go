@@ -1,0 +1,35 @@
+package core
+
+import (
+	"context"
+
+	"github.com/coord/coord/driver"
+)
+
+// outwaitForgotten comes before each new hold. It waits while the server may have forgotten
+// a holder, until either context ends.
+func (l *lease) outwaitForgotten(ctx, bound context.Context) error {
+	forgetful, ok := driver.As[driver.Forgetful](l.drv)
+	if !ok {
+		return nil
+	}
+	ctx, cancel := Both(ctx, bound)
+	defer cancel()
+	return l.persist(ctx, func() error { return forgetful.OutwaitForgotten(ctx) })
+}
+
+// outwaitForgotten is for a ticket whose turn has come. A ticket that is not to wait does so
+// all the same, as it does for an overdue lease: there may be no other session to count the time.
+func (t *ticket) outwaitForgotten(ctx context.Context) error {
+	if t.writer != nil { // It holds already.
+		return nil
+	}
+	err := t.lease.outwaitForgotten(ctx, t.ctx)
+	switch {
+	case err == nil || ctx.Err() == nil:
+		return err
+	case t.claim.NoWait:
+		return ErrLocked
+	}
+	return ctx.Err()
+}
