@@ -25,6 +25,8 @@ type conn struct {
 	work, renewals *pool
 	// deaf says that notifications do not get through.
 	deaf atomic.Bool
+	// askedForUpgrade says that the log has the command for an administrator.
+	askedForUpgrade atomic.Bool
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -33,13 +35,16 @@ type conn struct {
 }
 
 func newConn(config *pgx.ConnConfig, cfg driver.Config) *conn {
-	c := &conn{namespace: cfg.Namespace, timeout: cfg.SessionTimeout, log: cfg.Logger, dialer: &dialer{hosts: splitHosts(config)}}
+	c := &conn{namespace: cfg.Namespace, timeout: cfg.SessionTimeout, log: cfg.Logger, dialer: newDialer(config)}
 	c.work, c.renewals = newPool(c), newPool(c)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }
 
 func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, error) {
+	if err := c.dialer.checkHosts(ctx); err != nil {
+		return nil, err
+	}
 	found, err := c.installed(ctx)
 	if readOnly, ok := errors.AsType[readOnlyError](err); ok {
 		return nil, fmt.Errorf("%w: %w", driver.ErrRefused, readOnly)
@@ -47,7 +52,8 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	if err != nil {
 		return nil, driver.NotApplied(err)
 	}
-	l := &lease{conn: c, id: rand.Text(), inLine: map[string]struct{}{}}
+	l := &lease{conn: c, id: rand.Text(), inLine: map[string]struct{}{}, gate: gate{turn: make(chan struct{}, 1)}}
+	l.revision.Store(int64(found.Revision))
 	if err := c.exec(ctx, "CALL coord.open_lease($1, $2, $3)", l.id, []byte(c.namespace), c.timeout); err != nil {
 		return nil, err
 	}
@@ -56,6 +62,7 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	l.watcher = newWatcher(c, found.Salt)
 	c.spawn(func() { l.watcher.run(alive) })
 	c.spawn(func() { c.patrol(alive) })
+	c.spawn(func() { l.keepUp(alive) })
 	return l, nil
 }
 
@@ -64,6 +71,7 @@ func (c *conn) Close() error {
 	c.cancel()
 	c.closing.Unlock()
 	c.workers.Wait()
+	c.dialer.clusters.Close()
 	c.closeIdle()
 	return nil
 }

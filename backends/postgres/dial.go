@@ -2,11 +2,14 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/coord/coord/driver/onecluster"
 )
 
 // headStart is how long one attempt to connect has before the next begins beside it.
@@ -17,6 +20,15 @@ const headStart = 250 * time.Millisecond
 type dialer struct {
 	hosts []*pgx.ConnConfig
 	first atomic.Int64 // the host to try first
+
+	clusters *onecluster.Check
+	rollCall atomic.Pointer[rollCall] // the latest
+}
+
+func newDialer(config *pgx.ConnConfig) *dialer {
+	d := &dialer{hosts: splitHosts(config)}
+	d.clusters = onecluster.New(d.ask)
+	return d
 }
 
 // dial returns a link, or an error that says that nothing was sent.
@@ -34,12 +46,9 @@ func (d *dialer) dial(ctx context.Context) (*link, error) {
 
 func (d *dialer) dialHost(ctx context.Context, host int) (*link, []error) {
 	config := d.hosts[host]
-	addrs := []string{config.Host}
-	if !strings.HasPrefix(config.Host, "/") { // That is the directory of a socket.
-		var err error
-		if addrs, err = config.LookupFunc(ctx, config.Host); err != nil {
-			return nil, []error{err}
-		}
+	addrs, err := lookUp(ctx, config)
+	if err != nil {
+		return nil, []error{err}
 	}
 	return race(ctx, len(addrs), func(ctx context.Context, i int) (*link, []error) {
 		k, err := connect(ctx, config, addrs[i])
@@ -47,8 +56,22 @@ func (d *dialer) dialHost(ctx context.Context, host int) (*link, []error) {
 			return nil, []error{err}
 		}
 		k.host = host
+		if err = k.inspect(ctx); err == nil {
+			err = d.admit(ctx, k)
+		}
+		if err != nil {
+			k.close()
+			return nil, []error{fmt.Errorf("%s: %w", k.socket.RemoteAddr(), err)}
+		}
 		return k, nil
 	})
+}
+
+func lookUp(ctx context.Context, host *pgx.ConnConfig) ([]string, error) {
+	if strings.HasPrefix(host.Host, "/") { // That is the directory of a socket.
+		return []string{host.Host}, nil
+	}
+	return host.LookupFunc(ctx, host.Host)
 }
 
 // avoid puts a link's host last. It may still take connections, and yet have been replaced.

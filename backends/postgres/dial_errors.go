@@ -19,6 +19,8 @@ func translateDial(failures []error) error {
 		switch refusal := refusalIn(err); {
 		case hasState(err, wrongPassword), poolerSays(err, "authentication failed"):
 			return fmt.Errorf("%w: %w", driver.ErrDenied, err)
+		case errors.Is(err, driver.ErrRefused): // It is in another cluster.
+			refused = err
 		case refusal != nil:
 			refused = cmp.Or(refused, refusal)
 		case strings.HasSuffix(err.Error(), "server refused TLS connection"): // pgx has no type for it.

@@ -20,7 +20,9 @@ const (
 	noDatabase          = "3D000"
 	noSchema            = "3F000"
 	noRight             = "42501"
+	noRoutine           = "42883"
 	noTable             = "42P01"
+	inUse               = "55006"
 	lockTimeout         = "55P03"
 	idleTimeout         = "57P05"
 )
@@ -42,9 +44,11 @@ func translate(err error) error {
 		return err
 	case hasState(err, noRight):
 		return fmt.Errorf("%w: %w; %s", driver.ErrDenied, err, askForSchema)
+	case hasState(err, noRoutine):
+		return fmt.Errorf("%w: %w; %s", driver.ErrRefused, err, askForSchema)
 	case hasState(err, noSchema, noTable):
 		return fmt.Errorf("%w: %w", driver.ErrLeaseGone, err)
-	case hasState(err, readOnlyTransaction, lockTimeout, deadlock):
+	case hasState(err, readOnlyTransaction, lockTimeout, inUse, deadlock):
 		return fmt.Errorf("%w: %w", driver.ErrUnavailable, err)
 	case hasState(err, diskFull, "0A", "22", "23", "2D", "42", "54"): // The statement, its data, or a limit.
 		return fmt.Errorf("%w: %w", driver.ErrRefused, err)

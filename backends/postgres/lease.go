@@ -17,6 +17,8 @@ var _ interface {
 	driver.Adder
 	driver.Sweeper
 	driver.Reaper
+	driver.Forgetful
+	driver.CreationChecker
 	driver.Transactor
 	driver.Feeder
 	driver.Surveyor
@@ -34,7 +36,13 @@ type lease struct {
 	watcher *watcher
 	stop    context.CancelFunc // ends its goroutines
 
-	beat atomic.Int64
+	revision atomic.Int64 // of the schema
+	gate     gate
+
+	// Only Renew uses these.
+	beat, confirmed int64     // the last that was sent, and the last that the server has confirmed
+	confirmedBy     time.Time // when that server had started
+
 	// epoch rises with each write whose outcome is unknown. Each write carries it, and the
 	// server turns away one from before the latest epoch that it has seen.
 	epoch atomic.Int64
@@ -46,9 +54,27 @@ type lease struct {
 
 func (l *lease) Timeout() time.Duration { return l.timeout }
 
+type renewal struct {
+	Boot time.Time
+	outcome
+}
+
 func (l *lease) Renew(ctx context.Context) (time.Time, error) {
 	sent := time.Now()
-	result, err := only(query[outcome](ctx, l.renewals, "CALL coord.renew_lease($1, $2)", l.id, l.beat.Add(1)))
+	if err := l.dialer.clusters.Err(); err != nil {
+		return sent, err
+	}
+	l.beat++
+	var result renewal
+	var err error
+	if l.has(holdsBack) {
+		result, err = only(query[renewal](ctx, l.renewals, "CALL coord.renew_lease($1, $2, $3, $4)", l.id, l.beat, l.confirmed, l.confirmedBy))
+		if err == nil {
+			l.confirmed, l.confirmedBy = l.beat, result.Boot
+		}
+	} else {
+		result.outcome, err = only(query[outcome](ctx, l.renewals, "CALL coord.renew_lease($1, $2)", l.id, l.beat))
+	}
 	if err != nil {
 		l.watcher.hangUp() // Its link would take longer to notice a server that has vanished.
 		return sent, err
@@ -72,6 +98,7 @@ func write[Result interface{ err() error }](ctx context.Context, l *lease, call 
 		if inDoubt(err) {
 			l.epoch.Add(1)
 		}
+		l.gate.note(isHeldBack(err))
 		if err == nil {
 			err = result.err()
 		}

@@ -3,7 +3,7 @@
 -- it to the reason why it has changed nothing; an error would fill the server's log.
 
 -- set_up begins a transaction, overriding what the server, the database or the role has set.
-CREATE PROCEDURE coord.set_up() LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE coord.set_up() LANGUAGE plpgsql AS $$
 BEGIN
 	IF current_setting('transaction_isolation') <> 'read committed' THEN
 		COMMIT;
@@ -19,7 +19,7 @@ BEGIN
 		set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true);
 END $$;
 
-CREATE PROCEDURE coord.finish(_failure text) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE coord.finish(_failure text) LANGUAGE plpgsql AS $$
 BEGIN
 	IF _failure IS NULL THEN
 		COMMIT;
@@ -28,30 +28,22 @@ BEGIN
 	END IF;
 END $$;
 
--- take_turn begins a write. A server that has just started or loaded a dump may lack some
--- commits, so tokens first leap past any that those could have drawn: to the microseconds
--- since 2026, which pass faster than tokens are drawn. If the clock has been set back, they
--- leap by a billion.
-CREATE PROCEDURE coord.take_turn() LANGUAGE plpgsql AS $$
+-- take_turn begins a write. The first on a server that has just started, or loaded a dump, takes stock.
+CREATE OR REPLACE PROCEDURE coord.take_turn() LANGUAGE plpgsql AS $$
 DECLARE
-	_boot  timestamptz;
-	_clock bigint;
-	_token bigint;
+	_boot timestamptz;
 BEGIN
 	LOOP
 		CALL coord.set_up();
-		SELECT CASE WHEN writer = xmin THEN boot END INTO STRICT _boot FROM coord.state FOR UPDATE;
+		SELECT CASE WHEN writer = xmin AND (current_setting('fsync')::boolean OR NOT durable) THEN boot END INTO _boot FROM coord.state FOR UPDATE;
 		EXIT WHEN _boot = pg_postmaster_start_time();
-		_clock := extract(epoch FROM clock_timestamp() - '2026-01-01 00:00 UTC') * 1000000;
-		_token := nextval('coord.tokens');
-		PERFORM setval('coord.tokens', CASE WHEN _clock > _token THEN _clock ELSE _token + 1000000000 END);
-		UPDATE coord.state SET boot = pg_postmaster_start_time(), writer = pg_current_xact_id()::xid WHERE true;
+		PERFORM coord.take_stock();
 		COMMIT;
 	END LOOP;
 END $$;
 
 -- admit begins a write of a lease. A new epoch is committed first, so that it stands even if the write fails.
-CREATE PROCEDURE coord.admit(_lease text, _epoch bigint, INOUT _failure text) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE coord.admit(_lease text, _epoch bigint, INOUT _failure text) LANGUAGE plpgsql AS $$
 DECLARE
 	_current bigint;
 BEGIN
@@ -65,22 +57,34 @@ BEGIN
 	_failure := CASE WHEN _current IS NULL THEN 'lease gone' WHEN _current > _epoch THEN 'old epoch' END;
 END $$;
 
-CREATE PROCEDURE coord.open_lease(_lease text, _namespace bytea, _timeout interval) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE coord.open_lease(_lease text, _namespace bytea, _timeout interval) LANGUAGE plpgsql AS $$
 BEGIN
 	CALL coord.take_turn();
 	INSERT INTO coord.leases (id, namespace, timeout) VALUES (_lease, _namespace, _timeout);
+	UPDATE coord.state SET longest_timeout = _timeout WHERE longest_timeout < _timeout;
+	-- A forgotten lease may have been of the same program.
+	UPDATE coord.leases SET timeout = _timeout, renewed = now() - _timeout, beat = beat + 1 WHERE id = 'forgotten' AND timeout < _timeout;
 	COMMIT;
 END $$;
 
-CREATE PROCEDURE coord.renew_lease(_lease text, _beat bigint, INOUT _failure text = NULL) LANGUAGE plpgsql AS $$
+-- renew_lease takes the last beat that was confirmed, and the _boot that was returned with it. If
+-- another server lacks that beat, it has lost commits, even though it has seen no sign of that itself.
+CREATE OR REPLACE PROCEDURE coord.renew_lease(_lease text, _beat bigint, _confirmed bigint, INOUT _boot timestamptz, INOUT _failure text = NULL) LANGUAGE plpgsql AS $$
 BEGIN
 	CALL coord.set_up();
+	IF _confirmed > 0 AND _boot <> pg_postmaster_start_time() THEN
+		IF NOT EXISTS (SELECT FROM coord.leases WHERE id = _lease AND beat >= _confirmed OR id = 'forgotten') THEN
+			CALL coord.take_turn();
+			PERFORM coord.hold_back();
+		END IF;
+	END IF;
+	_boot := pg_postmaster_start_time();
 	UPDATE coord.leases SET beat = _beat, renewed = now() WHERE id = _lease;
 	_failure := CASE WHEN NOT FOUND THEN 'lease gone' END;
 	COMMIT;
 END $$;
 
-CREATE PROCEDURE coord.close_lease(_lease text) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE coord.close_lease(_lease text) LANGUAGE plpgsql AS $$
 BEGIN
 	CALL coord.take_turn();
 	DELETE FROM coord.leases WHERE id = _lease;
@@ -88,7 +92,7 @@ BEGIN
 END $$;
 
 -- reap ends the leases that still have the beats which the caller has seen on this same server.
-CREATE PROCEDURE coord.reap(_boot timestamptz, _leases text[], _beats bigint[]) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE coord.reap(_boot timestamptz, _leases text[], _beats bigint[]) LANGUAGE plpgsql AS $$
 BEGIN
 	CALL coord.take_turn();
 	DELETE FROM coord.leases l USING unnest(_leases, _beats) seen (id, beat)

@@ -35,11 +35,13 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, l
 	if req.Beside != nil {
 		beside = req.Beside.Token
 	}
+	if err := l.dialer.clusters.Err(); err != nil {
+		return own, nil, err
+	}
 	l.mu.Lock()
 	l.inLine[req.ID] = struct{}{}
 	l.mu.Unlock()
-	result, err := write[joinResult](ctx, l, "CALL coord.join_line($1, $2, $3, $4, $5, $6, $7, $8)",
-		l.key(path), req.ID, string(req.Kind), bytes.Clone(req.Data), beside, lists)
+	result, err := l.callJoin(ctx, l.key(path), req.ID, string(req.Kind), bytes.Clone(req.Data), beside, lists)
 	if err != nil {
 		if req.Try == 0 && !inDoubt(err) {
 			l.forget(req.ID)
@@ -57,6 +59,18 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, l
 	return own, line, nil
 }
 
+func (l *lease) callJoin(ctx context.Context, args ...any) (joinResult, error) {
+	if !l.has(holdsBack) {
+		return write[joinResult](ctx, l, "CALL coord.join_line($1, $2, $3, $4, $5, $6, $7, $8)", args...)
+	}
+	result, err := write[struct {
+		HeldBack bool
+		joinResult
+	}](ctx, l, "CALL coord.join_line($1, $2, $3, $4, $5, $6, $7, $8, true)", args...)
+	l.gate.note(result.HeldBack)
+	return result.joinResult, err
+}
+
 func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
 	_, line, err := l.join(ctx, path, req, true)
 	return line, err
@@ -68,16 +82,18 @@ func (l *lease) Add(ctx context.Context, path string, req driver.JoinRequest) (d
 }
 
 func (l *lease) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
-	const sql = `SELECT token, kind, CASE WHEN row_number() OVER (ORDER BY place, token) <= $2 THEN data END
+	sql := `SELECT token, kind, CASE WHEN row_number() OVER (ORDER BY place, token) <= $2 THEN data END, ` + l.heldBackSQL() + `
 		FROM coord.entries WHERE path = $1 ORDER BY place, token`
 	rows, err := read[struct {
-		Token uint64
-		Kind  driver.Kind
-		Data  []byte
+		Token    uint64
+		Kind     driver.Kind
+		Data     []byte
+		HeldBack bool
 	}](ctx, l.conn, sql, l.key(path), detail)
 	line := make([]driver.Entry, len(rows))
 	for i, row := range rows {
 		line[i] = entry(row.Token, row.Kind, row.Data)
+		l.gate.note(row.HeldBack)
 	}
 	return line, err
 }
@@ -146,15 +162,19 @@ func (l *lease) leftOrAwait(ctx context.Context, path string, entries []driver.E
 	if err != nil {
 		return nil, err
 	}
-	const sql = `SELECT i - 1 FROM unnest($1) WITH ORDINALITY asked (token, i)
+	sql := `SELECT i - 1, ` + l.heldBackSQL() + ` FROM unnest($1) WITH ORDINALITY asked (token, i)
 		WHERE NOT EXISTS (SELECT FROM coord.entries e WHERE e.token = asked.token) ORDER BY i`
-	gone, err := read[struct{ Index int }](ctx, l.conn, sql, tokens)
+	gone, err := read[struct {
+		Index    int
+		HeldBack bool
+	}](ctx, l.conn, sql, tokens)
 	if err == nil && len(gone) == 0 {
 		<-signal
 	}
 	left := make([]driver.Entry, len(gone))
 	for i, row := range gone {
 		left[i] = entries[row.Index]
+		l.gate.note(row.HeldBack)
 	}
 	return left, err
 }

@@ -32,7 +32,7 @@ var (
 // connecting marks the context in which a link may dial.
 type connecting struct{}
 
-// connect returns a link to one address of a host.
+// connect returns a link to one address of a host. It has yet to be inspected.
 func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, error) {
 	k := &link{}
 	config := host.Copy()
@@ -68,10 +68,6 @@ func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, err
 	k.TypeMap().RegisterDefaultPgType(uint64(0), "int8")
 	k.TypeMap().RegisterDefaultPgType(new(uint64), "int8")
 	k.TypeMap().RegisterDefaultPgType([]uint64{}, "_int8")
-	if err := k.inspect(ctx); err != nil {
-		k.close()
-		return nil, fmt.Errorf("%s: %w", k.socket.RemoteAddr(), err)
-	}
 	return k, nil
 }
 

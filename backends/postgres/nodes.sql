@@ -1,11 +1,14 @@
 -- create_node returns the number that a sequential node has got.
-CREATE FUNCTION coord.create_node(_path bytea, _data bytea, _owner text, _sequential boolean, OUT _failure text, OUT _number bigint) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.create_node(_path bytea, _data bytea, _owner text, _sequential boolean, OUT _failure text, OUT _number bigint) LANGUAGE plpgsql AS $$
 DECLARE
 	_above     bytea[] := coord.ancestors(_path);
 	_parent    bytea := _above[cardinality(_above)];
 	_made      bytea := _path;
 	_ephemeral boolean;
 BEGIN
+	IF _owner IS NOT NULL THEN -- An ephemeral node can be a hold.
+		PERFORM coord.refuse_if_held_back();
+	END IF;
 	SELECT sequence, lease IS NOT NULL INTO _number, _ephemeral FROM coord.nodes WHERE path = _parent;
 	_failure := CASE WHEN NOT FOUND THEN 'no parent' WHEN _ephemeral THEN 'ephemeral parent' END;
 	WHILE _failure IS NULL LOOP
@@ -24,11 +27,12 @@ BEGIN
 END $$;
 
 -- create_root makes the node of a namespace and those above it, if they are missing.
-CREATE FUNCTION coord.create_root(_namespace bytea) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.create_root(_namespace bytea) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
 	_path bytea;
 BEGIN
 	IF NOT EXISTS (SELECT FROM coord.nodes WHERE path = _namespace) THEN
+		INSERT INTO coord.nodes (path, created) VALUES ('', 0) ON CONFLICT DO NOTHING;
 		FOREACH _path IN ARRAY coord.ancestors(_namespace) || _namespace LOOP
 			PERFORM coord.create_node(_path, '', NULL, false);
 		END LOOP;
@@ -37,7 +41,7 @@ END $$;
 
 -- change_node sets, deletes or checks a node, or raises its sequence to _version. With an _owner,
 -- any other lease's node counts as missing. It returns the new version or sequence.
-CREATE FUNCTION coord.change_node(_action text, _path bytea, _data bytea, _version bigint, _owner text, OUT _failure text, OUT _number bigint) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.change_node(_action text, _path bytea, _data bytea, _version bigint, _owner text, OUT _failure text, OUT _number bigint) LANGUAGE plpgsql AS $$
 DECLARE
 	_current bigint;
 BEGIN
@@ -62,9 +66,10 @@ END $$;
 
 -- write_nodes applies all the steps or none, provided that the guards are in line and that the
 -- signpost has the version given, if any. It returns a number for each step that it has tried.
-CREATE PROCEDURE coord.write_nodes(
+-- A step whose _created is not zero applies only to the node that has that value.
+CREATE OR REPLACE PROCEDURE coord.write_nodes(
 	_lease text, _epoch bigint, _namespace bytea, _guards bigint[], _signpost bigint,
-	_actions text[], _paths bytea[], _data bytea[], _versions bigint[], _ephemeral boolean[],
+	_actions text[], _paths bytea[], _data bytea[], _versions bigint[], _ephemeral boolean[], _created bigint[],
 	INOUT _failure text = NULL, INOUT _numbers bigint[] = '{}'
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -84,6 +89,8 @@ BEGIN
 		_owner := CASE WHEN _ephemeral[i] THEN _lease END;
 		IF _actions[i] IN ('create', 'append') THEN
 			SELECT * INTO _failure, _number FROM coord.create_node(_paths[i], _data[i], _owner, _actions[i] = 'append');
+		ELSIF EXISTS (SELECT FROM coord.nodes WHERE _created[i] <> 0 AND path = _paths[i] AND created <> _created[i] AND (_owner IS NULL OR lease = _owner)) THEN
+			_failure := 'bad version';
 		ELSE
 			SELECT * INTO _failure, _number FROM coord.change_node(_actions[i], _paths[i], _data[i], _versions[i], _owner);
 		END IF;
@@ -92,7 +99,7 @@ BEGIN
 	CALL coord.finish(_failure);
 END $$;
 
-CREATE PROCEDURE coord.lock_node(
+CREATE OR REPLACE PROCEDURE coord.lock_node(
 	_lease text, _epoch bigint, _path bytea, _lock bytea,
 	INOUT _failure text = NULL, INOUT _locked bigint = 0,
 	INOUT _data bytea = '', INOUT _version bigint = 0, INOUT _created bigint = 0, INOUT _owner text = ''
@@ -113,7 +120,7 @@ BEGIN
 	CALL coord.finish(_failure);
 END $$;
 
-CREATE PROCEDURE coord.write_signpost(_lease text, _epoch bigint, _namespace bytea, _version bigint, _data bytea, INOUT _failure text = NULL) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE coord.write_signpost(_lease text, _epoch bigint, _namespace bytea, _version bigint, _data bytea, INOUT _failure text = NULL) LANGUAGE plpgsql AS $$
 BEGIN
 	CALL coord.admit(_lease, _epoch, _failure);
 	IF _failure IS NULL AND _version <> coalesce((SELECT version FROM coord.signposts WHERE namespace = _namespace), 0) THEN

@@ -1,37 +1,58 @@
 package postgres
 
 import (
-	"context"
-	_ "embed"
+	"embed"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/coord/coord/driver"
 )
 
-// schemaVersion is the one that the files below make.
-const schemaVersion = 1
-
-var (
-	//go:embed tables.sql
-	tablesSQL string
-	//go:embed triggers.sql
-	triggersSQL string
-	//go:embed lease.sql
-	leaseSQL string
-	//go:embed line.sql
-	lineSQL string
-	//go:embed nodes.sql
-	nodesSQL string
+// To change the schema, edit its SQL in place and raise the revision; a test says when that is due.
+// The SQL runs on every earlier revision while sessions are at work, and calls that are running keep
+// their old bodies. So only add: columns with defaults, and routines with new signatures.
+// A session whose role may not upgrade stays on an earlier revision; see [lease.has].
+const (
+	// revision is what the SQL makes.
+	revision = 2
+	// oldestClient is the earliest revision whose sessions can work with what the SQL makes.
+	oldestClient = 1
+	// version never changes: sessions of revision 1 refuse any other.
+	version = 1
 )
 
-func schemaSQL() string {
-	return tablesSQL + "\n" + triggersSQL + "\n" + leaseSQL + "\n" + lineSQL + "\n" + nodesSQL
+// The revisions that brought what a session must not take for granted.
+const (
+	holdsBack     = 2 // grants, after lost commits
+	checksCreated = 2
+)
+
+//go:embed *.sql
+var sqlFiles embed.FS
+
+func sqlFile(name string) string {
+	sql, err := sqlFiles.ReadFile(name + ".sql")
+	if err != nil {
+		panic(err)
+	}
+	return string(sql)
 }
 
-const askForSchema = `an administrator can make the schema and grant its use with the SQL from "coord schema ROLE"`
+// installSQL returns statements for one transaction. A session's give up at once if the
+// tables are in use, and leave a schema of this revision alone.
+func installSQL(bySession bool) string {
+	var definitions []string
+	for _, name := range []string{"tables", "triggers", "forgotten", "lease", "line", "nodes", "revision1"} {
+		definitions = append(definitions, sqlFile(name))
+	}
+	return strings.NewReplacer(
+		"{{definitions}}", strings.Join(definitions, "\n"), "{{revision}}", strconv.Itoa(revision), "{{oldest client}}", strconv.Itoa(oldestClient),
+		"{{by session}}", strconv.FormatBool(bySession),
+	).Replace(sqlFile("install"))
+}
+
+const askForSchema = `an administrator can make or repair the schema, and grant its use, with the SQL from "coord schema ROLE"`
 
 const grantsSQL = `GRANT USAGE ON SCHEMA coord TO %[1]s;
 GRANT SELECT, UPDATE ON coord.state TO %[1]s;
@@ -40,37 +61,13 @@ GRANT USAGE, UPDATE ON SEQUENCE coord.tokens TO %[1]s;
 GRANT EXECUTE ON ALL ROUTINES IN SCHEMA coord TO %[1]s;
 `
 
-// Schema returns the SQL that makes the schema unless it is there, and grants the roles
-// what sessions need. It is for databases in which sessions may not create a schema.
+// Schema returns the SQL that installs, upgrades or repairs the schema, and grants the roles
+// what sessions need. It is for databases in which sessions may not do that themselves.
+// The SQL is safe to run while sessions are at work, and leaves a newer schema as it is.
 func Schema(roles ...string) string {
 	var grants strings.Builder
 	for _, role := range roles {
 		fmt.Fprintf(&grants, grantsSQL+"\n", pgx.Identifier{role}.Sanitize())
 	}
-	install := "DO $install$ BEGIN IF to_regclass('coord.state') IS NULL THEN\n\n" + schemaSQL() + "\nEND IF; END $install$;\n\n"
-	return "BEGIN;\n\n" + install + grants.String() + "COMMIT;\n"
-}
-
-// An installation is the row of coord.state.
-type installation struct {
-	Version int
-	Salt    []byte
-}
-
-// installed returns the database's installation, and makes it if there is none.
-func (c *conn) installed(ctx context.Context) (installation, error) {
-	const sql = "SELECT version, salt FROM coord.state" // Every later version must answer this.
-	found, err := only(query[installation](ctx, c.work, sql))
-	if hasState(err, noTable) {
-		// Statements that are sent together are one transaction. If several sessions
-		// send them at once, the others wait for the first, and then fail.
-		failure := c.work.use(ctx, func(ctx context.Context, k *link) error { return k.PgConn().Exec(ctx, schemaSQL()).Close() })
-		if found, err = only(query[installation](ctx, c.work, sql)); hasState(err, noTable) && failure != nil {
-			err = fmt.Errorf("make the schema: %w", failure)
-		}
-	}
-	if err == nil && found.Version != schemaVersion {
-		err = fmt.Errorf(`%w: the schema "coord" has version %d, and this release knows only %d; upgrade this program`, driver.ErrRefused, found.Version, schemaVersion)
-	}
-	return found, err
+	return "BEGIN;\n\n" + installSQL(false) + "\n" + grants.String() + "COMMIT;\n"
 }

@@ -21,7 +21,7 @@ func (c *conn) sourceOn(ctx context.Context, k *link, salt []byte) (source, erro
 	if k.direct || !c.deaf.Load() {
 		return listener{k}, nil
 	}
-	seen, err := only(queryLink[cursor](ctx, k, "SELECT pg_postmaster_start_time(), max(id) FROM coord.changes"))
+	seen, err := only(queryLink[cursor](ctx, k, "SELECT pg_postmaster_start_time(), pg_relation_filenode('coord.changes')::bigint, coalesce(max(id), 0) FROM coord.changes"))
 	return &poller{conn: c, link: k, salt: salt, seen: seen}, err
 }
 
@@ -88,7 +88,8 @@ type poller struct {
 // A cursor is a row of coord.changes on one run of one server.
 type cursor struct {
 	Boot time.Time
-	ID   int64
+	File int64 // changes with TRUNCATE, after which ids may repeat
+	ID   int64 // zero if there is no row
 }
 
 func (p *poller) tune(_ context.Context, add, _ []string) error {
@@ -113,8 +114,9 @@ func (p *poller) relay(ctx, round context.Context, report func(string, change) b
 func (p *poller) poll(ctx context.Context, report func(string, change) bool) error {
 	// The oldest rows go first, so none is missing while the last that was seen is there.
 	const sql = `
-		SELECT pg_postmaster_start_time() = $1 AND EXISTS (SELECT FROM coord.changes WHERE id = $2), (SELECT max(id) FROM coord.changes),
-			array_agg(event), array_agg(token), array_agg(path)
+		SELECT pg_postmaster_start_time() = $1 AND pg_relation_filenode('coord.changes')::bigint = $4
+				AND $2 = coalesce((SELECT id FROM coord.changes WHERE id >= $2 ORDER BY id LIMIT 1), 0),
+			(SELECT coalesce(max(id), 0) FROM coord.changes), array_agg(event), array_agg(token), array_agg(path)
 		FROM (SELECT DISTINCT event, token, path FROM coord.changes WHERE id > $2 AND path >= $3 AND path < $3 || '0') latest`
 	ctx, cancel := context.WithTimeout(ctx, p.conn.patience())
 	defer cancel()
@@ -124,7 +126,7 @@ func (p *poller) poll(ctx context.Context, report func(string, change) bool) err
 		Events []event
 		Tokens []uint64
 		Keys   [][]byte
-	}](ctx, p.link, sql, p.seen.Boot, p.seen.ID, p.conn.key("/")))
+	}](ctx, p.link, sql, p.seen.Boot, p.seen.ID, p.conn.key("/"), p.seen.File))
 	if err != nil {
 		return err
 	}

@@ -1,18 +1,18 @@
 -- Triggers see to it that an operator's own SQL takes its turn, and is heard of, as a session's writes are.
 
-CREATE FUNCTION coord.wait_turn() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.wait_turn() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
 	PERFORM FROM coord.state FOR UPDATE;
 	RETURN NULL;
 END $$;
 
-CREATE TRIGGER wait_turn BEFORE DELETE ON coord.leases EXECUTE FUNCTION coord.wait_turn();
-CREATE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.entries EXECUTE FUNCTION coord.wait_turn();
-CREATE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.nodes EXECUTE FUNCTION coord.wait_turn();
-CREATE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.signposts EXECUTE FUNCTION coord.wait_turn();
+CREATE OR REPLACE TRIGGER wait_turn BEFORE DELETE ON coord.leases EXECUTE FUNCTION coord.wait_turn();
+CREATE OR REPLACE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.entries EXECUTE FUNCTION coord.wait_turn();
+CREATE OR REPLACE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.nodes EXECUTE FUNCTION coord.wait_turn();
+CREATE OR REPLACE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.signposts EXECUTE FUNCTION coord.wait_turn();
 
 -- ancestors returns the paths above one, from the empty path down to its parent.
-CREATE FUNCTION coord.ancestors(_path bytea) RETURNS bytea[] LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION coord.ancestors(_path bytea) RETURNS bytea[] LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
 	_above bytea[] := '{}';
 	_slash integer := 0;
@@ -28,7 +28,7 @@ BEGIN
 END $$;
 
 -- announce records a change, and sends it on the channel of each topic.
-CREATE FUNCTION coord.announce(_event text, _path bytea, _token bigint, _topics bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.announce(_event text, _path bytea, _token bigint, _topics bytea[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
 	_id bigint;
 BEGIN
@@ -40,7 +40,7 @@ BEGIN
 	FROM coord.state, unnest(_topics) topic;
 END $$;
 
-CREATE FUNCTION coord.announce_entry() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.announce_entry() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
 	_path  bytea := coalesce(NEW.path, OLD.path);
 	_event text := CASE TG_OP WHEN 'INSERT' THEN 'joined' WHEN 'UPDATE' THEN 'edited' ELSE 'left' END;
@@ -50,7 +50,7 @@ BEGIN
 	RETURN NULL;
 END $$;
 
-CREATE FUNCTION coord.announce_node() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.announce_node() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
 	_path  bytea := coalesce(NEW.path, OLD.path);
 	_event text := CASE TG_OP WHEN 'INSERT' THEN 'created' WHEN 'UPDATE' THEN 'set' ELSE 'deleted' END;
@@ -60,18 +60,50 @@ BEGIN
 	RETURN NULL;
 END $$;
 
-CREATE FUNCTION coord.announce_signpost() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.announce_signpost() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+	_namespace bytea := coalesce(NEW.namespace, OLD.namespace);
 BEGIN
-	PERFORM coord.announce('posted', NEW.namespace, 0, ARRAY['signpost'::bytea || NEW.namespace]);
+	PERFORM coord.announce('posted', _namespace, 0, ARRAY['signpost'::bytea || _namespace]);
 	RETURN NULL;
 END $$;
 
-CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE ON coord.entries FOR EACH ROW EXECUTE FUNCTION coord.announce_entry();
-CREATE TRIGGER announce AFTER INSERT OR UPDATE OF data OR DELETE ON coord.nodes FOR EACH ROW EXECUTE FUNCTION coord.announce_node();
-CREATE TRIGGER announce AFTER INSERT OR UPDATE ON coord.signposts FOR EACH ROW EXECUTE FUNCTION coord.announce_signpost();
+CREATE OR REPLACE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE ON coord.entries FOR EACH ROW EXECUTE FUNCTION coord.announce_entry();
+CREATE OR REPLACE TRIGGER announce AFTER INSERT OR UPDATE OF data OR DELETE ON coord.nodes FOR EACH ROW EXECUTE FUNCTION coord.announce_node();
+CREATE OR REPLACE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE ON coord.signposts FOR EACH ROW EXECUTE FUNCTION coord.announce_signpost();
+
+-- announce_truncation announces what deleting each row would. It must not wait for the turn: whoever has
+-- that may be waiting for the table. The lock on coord.changes keeps its ids in the order of their commits.
+CREATE OR REPLACE FUNCTION coord.announce_truncation() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	LOCK coord.changes IN EXCLUSIVE MODE;
+	CASE TG_TABLE_NAME
+	WHEN 'entries' THEN
+		PERFORM coord.announce('left', path, token, ARRAY['line'::bytea || path, 'exit'::bytea || path]) FROM coord.entries;
+	WHEN 'nodes' THEN
+		PERFORM coord.announce('deleted', path, 0,
+			ARRAY['node'::bytea || path] || ARRAY(SELECT 'tree'::bytea || top FROM unnest(coord.ancestors(path) || path) top)) FROM coord.nodes;
+	WHEN 'signposts' THEN
+		PERFORM coord.announce('posted', namespace, 0, ARRAY['signpost'::bytea || namespace]) FROM coord.signposts;
+	END CASE;
+	RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER announce_truncation BEFORE TRUNCATE ON coord.entries EXECUTE FUNCTION coord.announce_truncation();
+CREATE OR REPLACE TRIGGER announce_truncation BEFORE TRUNCATE ON coord.nodes EXECUTE FUNCTION coord.announce_truncation();
+CREATE OR REPLACE TRIGGER announce_truncation BEFORE TRUNCATE ON coord.signposts EXECUTE FUNCTION coord.announce_truncation();
+
+-- keep_writer keeps an update of coord.state from looking as if a dump had been loaded.
+CREATE OR REPLACE FUNCTION coord.keep_writer() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	NEW.writer := pg_current_xact_id()::xid;
+	RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER keep_writer BEFORE UPDATE ON coord.state FOR EACH ROW WHEN (OLD.writer = OLD.xmin) EXECUTE FUNCTION coord.keep_writer();
 
 -- tune is LISTEN and UNLISTEN with parameters.
-CREATE FUNCTION coord.tune(_listen text[], _unlisten text[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coord.tune(_listen text[], _unlisten text[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
 	_channel text;
 BEGIN

@@ -24,20 +24,28 @@ type stepsResult struct {
 // writeNodes applies steps if the guards are in line and the signpost, unless that is nil, is
 // at its version. For a step that creates nothing, Ephemeral says that the node must be the lease's.
 func (l *lease) writeNodes(ctx context.Context, guards []driver.Guard, signpost *uint64, steps ...driver.Step) ([]driver.StepResult, error) {
+	if err := l.dialer.clusters.Err(); err != nil {
+		return nil, err
+	}
 	tokens := make([]uint64, len(guards))
 	for i, g := range guards {
 		tokens[i] = g.Entry.Token
 	}
 	n := len(steps)
 	actions, keys, data, versions, ephemeral := make([]string, n), make([][]byte, n), make([][]byte, n), make([]int64, n), make([]bool, n)
+	created := make([]uint64, n)
 	for i, step := range steps {
+		created[i] = step.Created
 		actions[i], keys[i], data[i], versions[i], ephemeral[i] = actionNames[step.Action], l.key(step.Path), bytes.Clone(step.Data), step.Version, step.Ephemeral
 		if step.Sequential {
 			actions[i], keys[i] = "append", []byte(l.namespace+step.Path) // The path may be just a slash.
 		}
 	}
-	result, err := write[stepsResult](ctx, l, "CALL coord.write_nodes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
-		l.key("/"), tokens, signpost, actions, keys, data, versions, ephemeral)
+	call, args := "CALL coord.write_nodes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10", []any{l.key("/"), tokens, signpost, actions, keys, data, versions, ephemeral}
+	if l.ChecksCreated() {
+		call, args = call+", $11", append(args, created)
+	}
+	result, err := write[stepsResult](ctx, l, call+")", args...)
 	if tried := len(result.Numbers); err != nil && tried > 0 {
 		return nil, &driver.StepError{Index: tried - 1, Err: err}
 	}
@@ -65,6 +73,8 @@ func (l *lease) writeNode(ctx context.Context, guards []driver.Guard, signpost *
 	return only(results, err)
 }
 
+func (l *lease) ChecksCreated() bool { return l.has(checksCreated) }
+
 func (l *lease) Transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {
 	return l.writeNodes(ctx, guards, nil, steps...)
 }
@@ -76,12 +86,12 @@ func (l *lease) Create(ctx context.Context, path string, req driver.CreateReques
 }
 
 func (l *lease) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (int64, error) {
-	result, err := l.writeNode(ctx, cond.Guards, nil, driver.Step{Action: driver.SetNode, Path: path, Data: data, Version: cond.Version, Ephemeral: cond.Owned})
+	result, err := l.writeNode(ctx, cond.Guards, nil, driver.Step{Action: driver.SetNode, Path: path, Data: data, Version: cond.Version, Created: cond.Created, Ephemeral: cond.Owned})
 	return result.Version, err
 }
 
 func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) error {
-	_, err := l.writeNode(ctx, cond.Guards, nil, driver.Step{Action: driver.DeleteNode, Path: path, Version: cond.Version, Ephemeral: cond.Owned})
+	_, err := l.writeNode(ctx, cond.Guards, nil, driver.Step{Action: driver.DeleteNode, Path: path, Version: cond.Version, Created: cond.Created, Ephemeral: cond.Owned})
 	return err
 }
 
@@ -95,6 +105,9 @@ type lockResult struct {
 }
 
 func (l *lease) LockNode(ctx context.Context, req driver.NodeLockRequest) (uint64, driver.Node, error) {
+	if err := l.dialer.clusters.Err(); err != nil {
+		return 0, driver.Node{}, err
+	}
 	r, err := write[lockResult](ctx, l, "CALL coord.lock_node($1, $2, $3, $4)", l.key(req.Path), l.key(req.LockPath))
 	if err != nil {
 		return 0, driver.Node{}, err

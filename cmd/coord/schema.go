@@ -14,9 +14,10 @@ func schemaCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "schema [ROLE...]",
 		Short: "Print the SQL that prepares a PostgreSQL database",
-		Long: `Print the SQL that makes the schema "coord" in a PostgreSQL database, unless it is there,
-and lets each ROLE use it. It is for an administrator, where sessions may not create a
-schema or have several roles. It needs no URL.`,
+		Long: `Print the SQL that installs, upgrades or repairs the schema "coord" in a PostgreSQL database,
+and lets each ROLE use it. It is for an administrator, where sessions may not do that
+themselves or have several roles. The SQL is safe to run while sessions are at work.
+The command needs no URL.`,
 		Example: `  coord schema billing | psql -v ON_ERROR_STOP=1 shop`,
 		Args: func(_ *cobra.Command, roles []string) error {
 			if slices.Contains(roles, "") {

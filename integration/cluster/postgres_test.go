@@ -18,7 +18,11 @@ func TestStandbys(t *testing.T) {
 	})
 }
 
-func (s *scene) failOver() { s.Must(fixture.ErrOf(s.Server.Failover())) }
+// failOver loses no commit. Sessions cannot know that, and would wait out the longest timeout.
+func (s *scene) failOver() {
+	s.Must(fixture.ErrOf(s.Server.Failover()))
+	s.Must(s.Server.EndWait(s.Ctx))
+}
 
 // standbyIsPromoted has sessions that know every member, and one that knows only the
 // primary. The second time round, the first primary is among the standbys.

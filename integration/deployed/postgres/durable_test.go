@@ -43,13 +43,7 @@ func loseCommits(t *testing.T, upset func(scene)) {
 	s := newScene(t, testserver.Options{Cluster: true, Asynchronous: true, FakeClock: true})
 	session := s.Open(persistent)
 	released := s.lock(session, "/released")
-	standbys, err := s.Server.Followers()
-	s.Must(err)
-	behind := standbys[0]
-	s.Eventually("the standby to have the entry", func() bool {
-		return s.count("SELECT count(*) FROM pg_stat_replication WHERE replay_lsn >= pg_current_wal_flush_lsn()") == len(standbys)
-	})
-	s.Must(behind.Isolate())
+	behind := s.lag()
 
 	upset(s)
 	s.Must(released.Release())
@@ -59,6 +53,7 @@ func loseCommits(t *testing.T, upset func(scene)) {
 	lost := s.lock(session, "/job")
 	s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/lost", nil)))
 	s.Must(behind.Promote())
+	s.Must(s.Server.EndWait(s.Ctx))
 
 	rival := s.Open()
 	s.WantErr(fixture.ErrOf(rival.Nodes().Get(s.Ctx, "/lost")), coord.ErrNoNode)
@@ -77,6 +72,7 @@ func TestTokensRiseAfterADumpIsLoaded(t *testing.T) {
 	dumped, last := s.tokenOf(session, "/job"), s.tokenOf(session, "/job")
 	s.sql("WITH dump AS (DELETE FROM coord.state RETURNING *) INSERT INTO coord.state SELECT * FROM dump")
 	s.sql("SELECT setval('coord.tokens', $1)", int64(dumped))
+	s.Must(s.Server.EndWait(s.Ctx))
 	if token := s.tokenOf(session, "/job"); token <= last {
 		t.Errorf("the token %d follows %d", token, last)
 	}

@@ -35,9 +35,9 @@ func (s *saboteur) isolate(ctx context.Context) {
 }
 
 // failOver promotes a standby of PostgreSQL, and brings the old primary back as one.
-func (s *saboteur) failOver(context.Context) {
-	if _, err := s.server.Failover(); s.must(err) {
-		s.must(s.server.StartAll())
+func (s *saboteur) failOver(ctx context.Context) {
+	if _, err := s.server.Failover(); s.must(err) && s.must(s.server.StartAll()) {
+		s.must(s.server.EndWait(context.WithoutCancel(ctx)))
 	}
 }
 

@@ -91,7 +91,6 @@ func (p *postgres) configure(m *Member) error {
 		"dynamic_shared_memory_type = mmap", // The usual kind would outlive a killed server.
 		"jit = off",
 		"log_checkpoints = off",
-		fmt.Sprint("fsync = ", s.options.Fsync),
 	}
 	access := "host %s all 127.0.0.1/32 trust"
 	if c := s.credentials; s.options.Secure {

@@ -83,6 +83,12 @@ func (s *Server) Failover() (deposed *Member, err error) {
 	})
 }
 
+// EndWait does what an administrator may who knows that a failover has lost no commit:
+// it lets sessions be granted at once.
+func (s *Server) EndWait(ctx context.Context) error {
+	return s.SQL(ctx, Account, "CALL coord.close_lease('forgotten')")
+}
+
 // Promote is like [Server.Failover] to this standby, however far behind [Member.Isolate]
 // has held it, and heals it. A standby that is ahead of it is killed too, and
 // gets a new copy of the data when it starts.
@@ -92,6 +98,11 @@ func (m *Member) Promote() error {
 	}
 	_, err := m.server.replacePrimary(func(map[*Member]int64) *Member { return m })
 	return err
+}
+
+// PromoteBeside makes this standby a second primary, and leaves the first as it is.
+func (m *Member) PromoteBeside() error {
+	return await(func(ctx context.Context) error { return m.scan(ctx, superuser, "SELECT FROM pg_promote()") })
 }
 
 func (s *Server) replacePrimary(choose func(received map[*Member]int64) *Member) (*Member, error) {

@@ -106,8 +106,9 @@ func newServer(kind Kind, options Options) (*Server, error) {
 }
 
 func (s *Server) prepare() (err error) {
-	// Consul cannot be told to skip fsync, so it gets a directory in memory.
-	if s.dir, err = s.ports.makeDir(s.kind == Consul && !s.options.Fsync); err != nil {
+	// Consul cannot be told to skip fsync, and on PostgreSQL that makes each restart
+	// hold grants back. So they get a directory in memory.
+	if s.dir, err = s.ports.makeDir((s.kind == Consul || s.kind == Postgres) && !s.options.Fsync); err != nil {
 		return err
 	}
 	if err := s.prepareBehind(); err != nil {

@@ -1,0 +1,100 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/onecluster"
+)
+
+// An identity says which server is at the other end of a link.
+type identity struct {
+	Cluster string // the same on a primary, its standbys and its copies
+	Boot    time.Time
+}
+
+// identitySQL includes the database, since two poolers can give one name to two.
+const identitySQL = `SELECT format('system %s, database %s', system_identifier, current_database()), pg_postmaster_start_time() FROM pg_control_system()`
+
+// A rollCall has when each primary had started, of those that have answered since it began.
+type rollCall struct {
+	mu        sync.Mutex
+	primaries map[time.Time]string
+}
+
+func hostName(host *pgx.ConnConfig) string {
+	return net.JoinHostPort(host.Host, strconv.Itoa(int(host.Port)))
+}
+
+// checkHosts refuses hosts that would each have a holder of the same lock.
+func (d *dialer) checkHosts(ctx context.Context) error {
+	call := &rollCall{primaries: map[time.Time]string{}}
+	d.rollCall.Store(call)
+	names := make([]string, len(d.hosts))
+	for i, host := range d.hosts {
+		names[i] = hostName(host)
+	}
+	if err := d.clusters.Await(ctx, names); err != nil {
+		return err
+	}
+	call.mu.Lock()
+	defer call.mu.Unlock()
+	if len(call.primaries) > 1 {
+		return fmt.Errorf("%w: %s are each a primary, and would each have a holder; stop all but one, or list the hosts of one cluster only",
+			driver.ErrRefused, strings.Join(slices.Sorted(maps.Values(call.primaries)), " and "))
+	}
+	return nil
+}
+
+// ask is a [onecluster.Ask]. A standby's answer counts, since it may be promoted.
+func (d *dialer) ask(ctx context.Context, host onecluster.Host) (string, error) {
+	call := d.rollCall.Load()
+	config := d.hosts[slices.IndexFunc(d.hosts, func(h *pgx.ConnConfig) bool { return hostName(h) == host.Name })]
+	addr, _, err := net.SplitHostPort(host.Addr)
+	if err != nil {
+		return "", err
+	}
+	if addr == config.Host { // The configuration may have a resolver of its own.
+		if addrs, _ := lookUp(ctx, config); len(addrs) > 0 {
+			addr = addrs[0]
+		}
+	}
+	k, err := connect(ctx, config, addr)
+	if err != nil {
+		return "", err
+	}
+	defer k.close()
+	notPrimary := k.inspect(ctx)
+	server, err := only(queryLink[identity](ctx, k, identitySQL))
+	if err == nil && notPrimary == nil {
+		call.mu.Lock()
+		defer call.mu.Unlock()
+		call.primaries[server.Boot.UTC()] = host.String()
+	}
+	return server.Cluster, err
+}
+
+// admit keeps an outage from leading a session to another cluster.
+func (d *dialer) admit(ctx context.Context, k *link) error {
+	if len(d.hosts) == 1 {
+		return nil
+	}
+	server, err := only(queryLink[identity](ctx, k, identitySQL))
+	if hasState(err, noRight) { // The server will not say.
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return d.clusters.Admit(hostName(d.hosts[k.host]), server.Cluster)
+}

@@ -1,0 +1,76 @@
+-- A server that has lost commits may have forgotten a holder, whose deadline is still ahead. The lease
+-- 'forgotten' then stands for all such holders. Nobody renews it, so sessions reap it as they do any other,
+-- after watching it for its whole timeout by their own clocks. Nothing new is granted while it is there.
+
+-- hold_back makes that lease, or starts its time again.
+CREATE OR REPLACE FUNCTION coord.hold_back() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+	_timeout interval;
+BEGIN
+	SELECT greatest(longest_timeout, (SELECT max(timeout) FROM coord.leases)) INTO STRICT _timeout FROM coord.state FOR UPDATE;
+	DELETE FROM coord.leases WHERE id = 'forgotten';
+	INSERT INTO coord.leases (id, namespace, timeout, beat, renewed) VALUES ('forgotten', '', _timeout, nextval('coord.tokens'), now() - _timeout);
+END $$;
+
+-- held_back is for reads, which may come before any write has taken stock.
+CREATE OR REPLACE FUNCTION coord.held_back() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+	RETURN EXISTS (SELECT FROM coord.leases WHERE id = 'forgotten')
+		OR NOT EXISTS (SELECT FROM coord.state WHERE writer = xmin AND boot = pg_postmaster_start_time());
+END $$;
+
+-- refuse_if_held_back fails with a code that sessions of every revision take as a reason to try again.
+CREATE OR REPLACE FUNCTION coord.refuse_if_held_back() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+	IF EXISTS (SELECT FROM coord.leases WHERE id = 'forgotten') THEN
+		RAISE lock_not_available USING CONSTRAINT = 'forgotten',
+			MESSAGE = 'the server may have lost commits, and grants nothing until any holder that it has forgotten must have stopped';
+	END IF;
+END $$;
+
+-- timeline returns the server's, which a promotion or a recovery from an archive changes. It is NULL if the server will not say.
+CREATE OR REPLACE FUNCTION coord.timeline(OUT _timeline text, OUT _recovered boolean, OUT _from_backup boolean) LANGUAGE plpgsql AS $$
+BEGIN
+	_timeline := left(pg_walfile_name(pg_current_wal_insert_lsn()), 8);
+	_recovered := pg_last_wal_replay_lsn() IS NOT NULL;
+	-- A base backup that is simply started stays on its timeline. But its log ends with a whole segment, as a crash's seldom does.
+	_from_backup := _recovered AND (pg_last_wal_replay_lsn() - '0/0') % pg_size_bytes(current_setting('wal_segment_size')) = 0;
+EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR object_not_in_prerequisite_state THEN
+	_timeline := NULL;
+END $$;
+
+-- take_stock holds grants back if the server may lack commits, and records which server this is.
+-- It must not run in a subtransaction, whose id would be the row's xmin.
+--
+-- Tokens leap past any that lost commits could have drawn: to the microseconds since 2026, which
+-- pass faster than tokens are drawn. If the clock has been set back, they leap by a billion.
+CREATE OR REPLACE FUNCTION coord.take_stock() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+	_server record := coord.timeline();
+	_fsync  boolean := current_setting('fsync');
+	_clock  bigint := extract(epoch FROM clock_timestamp() - '2026-01-01 00:00 UTC') * 1000000;
+	_token  bigint;
+	_lost   boolean;
+BEGIN
+	SELECT CASE
+		WHEN writer <> xmin THEN true
+		WHEN boot = pg_postmaster_start_time() THEN false
+		-- The schema is new. An earlier one may have been lost whole.
+		WHEN boot IS NULL THEN _server._recovered AND (_server._from_backup OR _server._timeline <> '00000001' OR NOT _fsync)
+		WHEN _server._timeline IS NULL OR _server._from_backup OR NOT (durable AND _fsync) THEN true
+		ELSE _server._timeline <> coalesce(timeline, '00000001')
+	END INTO _lost FROM coord.state FOR UPDATE;
+	IF NOT FOUND THEN
+		RAISE undefined_table USING MESSAGE = 'coord.state has lost its row';
+	END IF;
+	_token := nextval('coord.tokens');
+	PERFORM setval('coord.tokens', CASE WHEN _clock > _token THEN _clock ELSE _token + 1000000000 END);
+	UPDATE coord.state SET
+		durable = _fsync AND (durable OR boot IS DISTINCT FROM pg_postmaster_start_time()),
+		boot = pg_postmaster_start_time(), timeline = _server._timeline, writer = pg_current_xact_id()::xid,
+		longest_timeout = greatest(longest_timeout, (SELECT max(timeout) FROM coord.leases))
+	WHERE true;
+	IF _lost THEN
+		PERFORM coord.hold_back();
+	END IF;
+END $$;
