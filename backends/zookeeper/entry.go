@@ -12,7 +12,10 @@ import (
 
 // Curator names an entry _c_<uuid>-<marker><sequence>. zk.Lock leaves the
 // dashes out of the UUID.
-const protectedPrefix = "_c_"
+const (
+	protectedPrefix = "_c_"
+	uuidLen         = 36
+)
 
 type marker struct {
 	kind driver.Kind
@@ -55,7 +58,7 @@ func parseName(name string) (entryName, bool) {
 	if !ok {
 		return entryName{}, false
 	}
-	for _, idLen := range [...]int{36, 32} {
+	for _, idLen := range [...]int{uuidLen, uuidLen - 4} {
 		if len(rest) <= idLen || rest[idLen] != '-' || strings.Trim(rest[:idLen], "0123456789abcdef-") != "" {
 			continue
 		}

@@ -18,13 +18,14 @@ const maxRequest = 1<<20 + 3
 // A lease is one ZooKeeper session, with a client that never gets another.
 type lease struct {
 	*conn
-	client  *zk.Conn
-	notify  func(error)
-	long    longlines.Set
-	taps    taps
-	traffic *traffic
-	budget  *budget
-	hello   handshake // the first
+	client   *zk.Conn
+	notify   func(error)
+	long     longlines.Set
+	taps     taps
+	traffic  *traffic
+	budget   *budget
+	examined examined
+	hello    handshake // the first
 
 	dialing     context.Context // ends when the client may not connect again
 	stopDialing context.CancelFunc
@@ -43,7 +44,6 @@ type lease struct {
 	changed chan struct{}
 	gone    bool                       // the session has ended, or is left to expire
 	joins   map[string]<-chan struct{} // by entry ID, the barrier of its latest create
-	unkept  map[string]int32           // by path, how many of its first Sets may have landed without their pin
 }
 
 func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
@@ -53,7 +53,7 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 	}
 	l := &lease{
 		conn: c, notify: notify, traffic: newTraffic(), budget: newBudget(), hello: first.hello, first: first,
-		changed: make(chan struct{}), joins: map[string]<-chan struct{}{}, unkept: map[string]int32{},
+		changed: make(chan struct{}), joins: map[string]<-chan struct{}{},
 	}
 	l.dialing, l.stopDialing = context.WithCancel(context.Background())
 	parked := make(chan struct{})

@@ -77,12 +77,8 @@ func (l *lease) createEntry(ctx context.Context, dir string, req driver.JoinRequ
 	l.joins[req.ID] = written
 	l.mu.Unlock()
 
-	acl := l.acl
-	if req.Kind == driver.Latch {
-		acl = marked(acl, ownMark)
-	}
 	var made string
-	create := l.create(ctx, small, barrier, zk.CreateRequest{Path: barrier.path, Data: req.Data, Acl: acl, Flags: flags}, &made)
+	create := l.create(ctx, small, barrier, zk.CreateRequest{Path: barrier.path, Data: req.Data, Acl: marked(l.acl, ownMark), Flags: flags}, &made)
 	var children []string
 	listErr := await(ctx, written)
 	if listErr == nil && whole && !create.failed() {
@@ -232,7 +228,11 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err err
 	if !own { // The server would delete another session's entry too.
 		return driver.ErrNoEntry
 	}
-	err = l.deleteEntry(ctx, dir+"/"+e.Name)
+	if c, _ := parseName(e.Name); c.marker == markerOf(driver.Latch) {
+		err = l.leaveLatch(ctx, dir, e.Name)
+	} else {
+		err = l.deleteEntry(ctx, dir+"/"+e.Name)
+	}
 	return swap(err, driver.ErrNoNode, driver.ErrNoEntry)
 }
 

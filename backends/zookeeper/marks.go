@@ -14,7 +14,7 @@ import (
 // it in the node's ACL, with an entry that gives no rights. That is written with the node, and
 // costs no request. The scheme is ip, since a server can be set to refuse digest.
 var (
-	// ownMark is on our persistent nodes and latch entries.
+	// ownMark is on our persistent nodes and our entries.
 	ownMark = zk.ACL{Scheme: "ip", ID: "0.0.0.0"}
 	// containerMark is on our containers.
 	containerMark = zk.ACL{Scheme: "ip", ID: "0.0.0.1"}

@@ -87,7 +87,16 @@ func (l *lease) Create(ctx context.Context, path string, req driver.CreateReques
 	node := zk.CreateRequest{Path: namespace + path, Data: req.Data, Acl: l.aclOfNode(req.Ephemeral), Flags: flagsOf(req.Ephemeral, req.Sequential)}
 	var made string
 	create := func() error {
-		return l.create(ctx, bulk(len(req.Data)), nil, node, &made).wait(ctx)
+		for range maxReapings {
+			err := l.create(ctx, bulk(len(req.Data)), nil, node, &made).wait(ctx)
+			if !errors.Is(err, driver.ErrExists) || node.Flags != 0 {
+				return err
+			}
+			if err = l.keepExisting(ctx, node.Path); !errors.Is(err, driver.ErrNoNode) {
+				return err
+			}
+		}
+		return driver.ErrExists // Others make and delete it in turn.
 	}
 	var err error
 	switch parent, name := names.Split(path); {
@@ -108,16 +117,21 @@ func (l *lease) Create(ctx context.Context, path string, req driver.CreateReques
 }
 
 func (l *lease) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (int64, error) {
-	path = l.full(path)
-	set := func() (*zk.Stat, error) {
-		result, err := l.guarded(ctx, bulk(len(data)), cond, &zk.SetDataRequest{Path: path, Data: notNull(data), Version: versionOf(cond.Version)})
-		return result.Stat, err
+	if cond.Owned { // An ephemeral node is no container.
+		result, err := l.guarded(ctx, bulk(len(data)), cond, &zk.SetDataRequest{Path: l.full(path), Data: notNull(data), Version: versionOf(cond.Version)})
+		if err != nil {
+			return 0, err
+		}
+		return versionIn(result.Stat), nil
 	}
-	stat, err := l.setAndKeep(ctx, path, cond.Version <= 0 && !cond.Owned, set)
+	results, err := l.Transact(ctx, []driver.Step{{Action: driver.SetNode, Path: path, Data: data, Version: cond.Version}}, cond.Guards)
+	if at, ok := errors.AsType[*driver.StepError](err); ok {
+		err = at.Err
+	}
 	if err != nil {
 		return 0, err
 	}
-	return versionIn(stat), nil
+	return results[0].Version, nil
 }
 
 func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) error {
@@ -132,6 +146,7 @@ func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) 
 	}
 	if err == nil {
 		l.budget.free(path)
+		l.examined.forget(path)
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
@@ -14,13 +15,15 @@ import (
 )
 
 // A transaction is one call of Transact. It may be sent several times, since it can
-// find that the namespace is missing, or that a node to delete has a pin.
+// find that the namespace is missing, that a node to delete has a pin, or that a node to
+// keep has changed.
 type transaction struct {
 	*lease
-	steps   []driver.Step
-	guards  []driver.Guard
-	pinned  []bool             // by step: its delete needs that of a pin first
-	replies []zk.MultiResponse // by step, once it has been applied
+	steps    []driver.Step
+	guards   []driver.Guard
+	keepings []*keeping
+	pinned   []bool             // by step: its delete needs that of a pin first
+	replies  []zk.MultiResponse // by step, once it has been applied
 }
 
 func (l *lease) Transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {
@@ -30,7 +33,7 @@ func (l *lease) Transact(ctx context.Context, steps []driver.Step, guards []driv
 		}
 	}
 	t := &transaction{lease: l, steps: steps, guards: guards, pinned: make([]bool, len(steps))}
-	if err := t.applyAndKeep(ctx, 0); err != nil {
+	if err := t.apply(ctx); err != nil {
 		return nil, err
 	}
 	results := make([]driver.StepResult, len(steps))
@@ -46,40 +49,104 @@ func (l *lease) Transact(ctx context.Context, steps []driver.Step, guards []driv
 			results[i].Version = versionIn(reply.Stat)
 		case driver.DeleteNode:
 			l.budget.free(l.full(step.Path))
+			l.examined.forget(l.full(step.Path))
 		case driver.CheckNode:
 		}
+	}
+	if err := t.checkKept(ctx); err != nil {
+		return nil, err
 	}
 	return results, nil
 }
 
-// applyAndKeep applies the transaction inside a setAndKeep for each set, from a step on.
-func (t *transaction) applyAndKeep(ctx context.Context, from int) error {
-	for i := from; i < len(t.steps); i++ {
-		if t.steps[i].Action != driver.SetNode {
-			continue
+// A keeping is a remedy that goes ahead of the steps, in the same request.
+type keeping struct {
+	finding
+	step int
+	ops  []any
+}
+
+// A remedyError is the failure of a keeping, which the steps would not have had on their own.
+type remedyError struct {
+	keeping *keeping
+	err     error
+}
+
+func (e *remedyError) Error() string { return e.err.Error() }
+
+// sets returns the first step that sets each node, but for nodes that the transaction makes or deletes.
+func (t *transaction) sets() (sets []int) {
+	for i, step := range t.steps {
+		first := slices.IndexFunc(t.steps, func(s driver.Step) bool { return s.Path == step.Path && s.Action == driver.SetNode })
+		if first == i && !slices.ContainsFunc(t.steps, func(s driver.Step) bool {
+			return s.Path == step.Path && (s.Action == driver.CreateNode || s.Action == driver.DeleteNode)
+		}) {
+			sets = append(sets, i)
 		}
-		var failedStep error
-		_, err := t.setAndKeep(ctx, t.full(t.steps[i].Path), t.steps[i].Version <= 0, func() (*zk.Stat, error) {
-			err := t.applyAndKeep(ctx, i+1)
-			if at, ok := errors.AsType[*driver.StepError](err); ok && at.Index != i {
-				failedStep, err = err, driver.ErrRefused // Its ErrNoNode says nothing of this node.
-			}
-			if err != nil {
-				return nil, err
-			}
-			return t.replies[i].Stat, nil
-		})
-		if failedStep != nil {
-			return failedStep
-		}
-		return err
 	}
-	return t.apply(ctx)
+	return sets
+}
+
+// planKeepings examines the nodes that are to be set, unless the lease knows them.
+func (t *transaction) planKeepings(ctx context.Context) error {
+	t.keepings = nil
+	for _, i := range t.sets() {
+		if !t.examined.has(t.full(t.steps[i].Path)) {
+			t.keepings = append(t.keepings, &keeping{step: i})
+		}
+	}
+	var looks errgroup.Group
+	for _, k := range t.keepings {
+		looks.Go(func() (err error) {
+			path := t.full(t.steps[k.step].Path)
+			if k.finding, err = t.examine(ctx, path, false); err == nil {
+				k.ops, err = k.operations(path)
+			}
+			switch {
+			case errors.Is(err, driver.ErrNoNode), !k.suspect && errors.Is(err, driver.ErrDenied):
+				return nil // The step itself will show whether that matters.
+			case errors.Is(err, driver.ErrRefused), errors.Is(err, driver.ErrDenied):
+				return &driver.StepError{Index: k.step, Err: err}
+			}
+			return driver.NotApplied(err)
+		})
+	}
+	return looks.Wait()
+}
+
+// checkKept follows a transaction that has been applied.
+func (t *transaction) checkKept(ctx context.Context) error {
+	for _, k := range t.keepings {
+		if len(k.ops) > 0 {
+			t.examined.settle(t.full(t.steps[k.step].Path), t.replies[k.step].Stat)
+		}
+	}
+	for _, i := range t.sets() {
+		if err := t.keepWritten(ctx, t.full(t.steps[i].Path), t.replies[i].Stat); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (t *transaction) apply(ctx context.Context) error {
-	for reapings := 0; reapings < maxReapings; {
+	for tries := 0; tries < maxReapings; {
+		if err := t.planKeepings(ctx); err != nil {
+			return err
+		}
 		err := t.send(ctx)
+		if failed, ok := errors.AsType[*remedyError](err); ok {
+			k, path := failed.keeping, t.full(t.steps[failed.keeping.step].Path)
+			switch {
+			case !driverr.Is(failed.err, driver.ErrDenied, driver.ErrRefused): // The node has changed.
+				tries++
+			case k.suspect:
+				return &driver.StepError{Index: k.step, Err: cannotKeep(path, failed.err)}
+			default:
+				t.examined.tolerate(path, k.Stat)
+			}
+			continue
+		}
 		at, ok := errors.AsType[*driver.StepError](err)
 		if !ok {
 			return err
@@ -89,15 +156,20 @@ func (t *transaction) apply(ctx context.Context) error {
 		case errors.Is(err, driver.ErrNotEmpty) && !t.pinned[at.Index]:
 			t.pinned[at.Index] = true // Its only child may be a pin.
 		case errors.Is(err, driver.ErrNoParent) && parent == "/" && t.cfg.Namespace != "":
-			reapings++
+			tries++
 			if err := t.createContainers(ctx, t.cfg.Namespace); err != nil && !errors.Is(err, driver.ErrNoNode) {
 				return err
 			}
+		case errors.Is(err, driver.ErrExists) && !step.Ephemeral && !step.Sequential:
+			if kept := t.keepExisting(ctx, t.full(step.Path)); errors.Is(kept, driver.ErrExists) {
+				at.Err = kept
+			}
+			return err
 		default:
 			return err
 		}
 	}
-	return errReaped(t.cfg.Namespace)
+	return unavailable("the nodes of the transaction change as fast as they are read")
 }
 
 // send makes one request, within the budget for ephemeral nodes.
@@ -139,6 +211,9 @@ func (t *transaction) send(ctx context.Context) error {
 
 // operations also returns, for each step, the index of its own operation.
 func (t *transaction) operations() (ops []any, opOf []int) {
+	for _, k := range t.keepings {
+		ops = append(ops, k.ops...)
+	}
 	for i, step := range t.steps {
 		path, version := t.full(step.Path), versionOf(step.Version)
 		if t.pinned[i] {
@@ -165,6 +240,11 @@ func (t *transaction) blame(replies []zk.MultiResponse, opOf []int, err error) e
 	index, own := slices.BinarySearch(opOf, op)
 	if err = translate(err); op < 0 || index == len(opOf) || !driverr.Answered(err) {
 		return err
+	}
+	for _, k := range t.keepings {
+		if op -= len(k.ops); op < 0 {
+			return &remedyError{k, err}
+		}
 	}
 	switch {
 	case !own: // It has no pin that we can delete.

@@ -1,10 +1,10 @@
 package zookeeper
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net"
-	"sync"
 	"testing"
 	"time"
 
@@ -106,46 +106,29 @@ func TestAWriteToAnEmptiedContainerIsKeptOrFails(t *testing.T) {
 	s.wantKept(session.Nodes(), "/lock")
 }
 
-// The container gets its first child between the write and the second look at it.
 func TestAWriteToAContainerNotYetUsedIsKept(t *testing.T) {
 	s := shared(t)
-	client, locker := s.stockClient(), s.Open()
-	var looks int
-	var mu sync.Mutex
-	var hold coord.Hold
-	tap := fixture.ZooKeeperTap(func(conn net.Conn, op fixture.Op, frame []byte) (int, error) {
-		if op == fixture.OpExists {
-			mu.Lock()
-			defer mu.Unlock()
-			if looks++; looks == 2 {
-				hold, _ = locker.Mutex("/lock").Lock(s.Ctx)
-			}
-		}
-		return conn.Write(frame)
-	})
-	nodes := s.OpenDriver(zookeeper.FromSettings(zookeeper.Settings{Servers: s.Server.Addrs(), Dial: tap.Dial})).Nodes()
+	client, nodes := s.stockClient(), s.Open().Nodes()
 	s.Must(fixture.ErrOf(client.Create(s.Namespace, nil, 0, anyone)))
-	// Only a container that is young by the server's clock gets a second look.
-	s.Eventually("a second look", func() bool {
-		mu.Lock()
-		looks = 0
-		mu.Unlock()
-		_ = client.Delete(s.Namespace+"/lock", -1)
-		s.Must(fixture.ErrOf(client.CreateContainer(s.Namespace+"/lock", []byte{}, zk.FlagContainer, anyone)))
-		s.set(nodes, "/lock")
-		mu.Lock()
-		defer mu.Unlock()
-		return hold != nil
-	})
-	s.Must(hold.Release())
+	s.Must(fixture.ErrOf(client.CreateContainer(s.Namespace+"/lock", []byte{}, zk.FlagContainer, anyone)))
+	s.set(nodes, "/lock")
+	stock := zk.NewLock(client, s.Namespace+"/lock", anyone)
+	s.Must(stock.Lock())
+	s.Must(stock.Unlock())
 	s.wantKept(nodes, "/lock")
 }
 
 func TestAWriteThatFollowsAnUnansweredOneIsKept(t *testing.T) {
 	s := shared(t)
 	proxy, other := fixture.Proxy(t, s.Server.Addr()), s.Open()
-	nodes, hold := s.OpenAt([]string{proxy.Addr()}, coord.WithSessionTimeout(time.Minute)).Nodes(), s.lock(other, "/lock")
-	proxy.Drop(faultproxy.Replies)
+	tap := fixture.ZooKeeperTap(func(conn net.Conn, _ fixture.Op, frame []byte) (int, error) {
+		if bytes.Contains(frame, []byte("first")) {
+			proxy.Drop(faultproxy.Replies)
+		}
+		return conn.Write(frame)
+	})
+	settings := zookeeper.Settings{Servers: []string{proxy.Addr()}, Dial: tap.Dial}
+	nodes, hold := s.OpenDriver(zookeeper.FromSettings(settings), coord.WithSessionTimeout(time.Minute)).Nodes(), s.lock(other, "/lock")
 	ctx, giveUp := context.WithCancel(s.Ctx)
 	first := make(chan error, 1)
 	s.Go(func() { first <- fixture.ErrOf(nodes.Set(ctx, "/lock", []byte("first"))) })
@@ -157,7 +140,8 @@ func TestAWriteThatFollowsAnUnansweredOneIsKept(t *testing.T) {
 	s.WantErr(fixture.Receive(s.Fixture, first, "its caller"), coord.ErrUnknownOutcome)
 	proxy.Heal()
 
-	s.set(nodes, "/lock", coord.IfVersion(1))
+	// The first lease may never come back.
+	s.set(other.Nodes(), "/lock", coord.IfVersion(1))
 	s.Must(hold.Release())
 	s.awaitReaping()
 	s.Must(nodes.Delete(s.Ctx, "/lock", coord.IfVersion(2)))
@@ -193,16 +177,15 @@ func TestTheStockLockWorksOnAKeptPath(t *testing.T) {
 	s.wantKept(session.Nodes(), "/lock")
 }
 
-func TestTheRightToWriteANodeIsEnough(t *testing.T) {
+func TestTheRightToWriteIsEnoughForANodeWithData(t *testing.T) {
 	s := shared(t)
 	client, nodes := s.stockClient(), s.Open().Nodes()
 	s.Must(fixture.ErrOf(nodes.Create(s.Ctx, "/other", nil)))
 	for _, path := range []string{"/config", "/config/child"} {
-		s.Must(fixture.ErrOf(client.Create(s.Namespace+path, []byte{}, 0, anyone)))
+		s.Must(fixture.ErrOf(client.Create(s.Namespace+path, []byte("first"), 0, anyone)))
 	}
-	for range 2 { // Once would look like our own mark.
-		s.Must(fixture.ErrOf(client.SetACL(s.Namespace+"/config", zk.WorldACL(zk.PermRead|zk.PermWrite|zk.PermAdmin), -1)))
-	}
+	s.lock(s.Open(), "/config")
+	s.Must(fixture.ErrOf(client.SetACL(s.Namespace+"/config", zk.WorldACL(zk.PermRead|zk.PermWrite|zk.PermAdmin), -1)))
 	s.set(nodes, "/config")
 	s.set(nodes, "/config")
 }

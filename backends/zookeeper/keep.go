@@ -1,0 +1,286 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/driver"
+)
+
+// The server reaps a container, data and all, once its last child has gone. This file
+// decides what a write needs so that its node is kept.
+
+// A remedy keeps a node from being reaped.
+type remedy int
+
+const (
+	none   remedy = iota
+	pin           // give it a hidden child, which stays until the node is deleted
+	remake        // it has no children, so put a persistent node in its place
+)
+
+// A finding is what an examination of a node has shown.
+type finding struct {
+	outline
+	remedy remedy
+	// suspect says that the node is, or looks like, a container: every well-known client
+	// makes them empty. A write to a suspect is refused if its remedy cannot be applied.
+	suspect bool
+	// hasLine says that it has entries.
+	hasLine bool
+}
+
+// examine finds the remedy for a node. WasBlank is for one that has had its first write just now.
+func (l *lease) examine(ctx context.Context, path string, wasBlank bool) (finding, error) {
+	node, err := l.readOutline(ctx, path)
+	if err != nil {
+		return finding{}, err
+	}
+	if node.has(ownMark) || isEphemeral(node.Stat) {
+		l.examined.settle(path, node.Stat)
+		return finding{}, nil
+	}
+	isBlank := wasBlank || node.Version == 0 && node.DataLength == 0
+	f := finding{outline: node, suspect: node.has(containerMark) || isBlank && !isMarked(node.Stat)}
+
+	var children []string
+	if f.suspect || node.NumChildren > 0 {
+		var now *zk.Stat
+		switch err := l.fresh(ctx, l.childrenAndStat(path, &children, &now)); {
+		case errors.Is(err, driver.ErrDenied) && !f.suspect:
+		case err != nil:
+			return f, cannotKeep(path, err)
+		case now.Czxid != node.Czxid || now.Version != node.Version:
+			return l.examine(ctx, path, wasBlank)
+		default:
+			f.Stat = now
+		}
+	}
+	if slices.Contains(children, pinName) {
+		l.examined.settle(path, f.Stat)
+		return finding{}, nil
+	}
+	use, err := l.useOf(ctx, path, children)
+	f.hasLine = use == locked
+	switch {
+	case err != nil:
+		return f, err
+	case use == locked, f.suspect && use == holdsData:
+		f.remedy = pin
+	case !f.suspect: // It may as well be persistent, and a remedy would disturb its other users.
+		l.examined.tolerate(path, f.Stat)
+	case use == counted:
+		return f, cannotKeep(path, refused("a hidden child would keep it, but Curator would take that for a member of the recipe there"))
+	default:
+		f.remedy = remake
+	}
+	return f, nil
+}
+
+// cannotKeep explains a refusal or a denial.
+func cannotKeep(path string, err error) error {
+	if !errors.Is(err, driver.ErrRefused) && !errors.Is(err, driver.ErrDenied) {
+		return err
+	}
+	return fmt.Errorf("%w: the node %q may be a container, which the server deletes with its data; "+
+		"write to another path, or delete this node while it is idle and make it with Create", err, path)
+}
+
+// A use is what a node's children show it to be for.
+type use int
+
+const (
+	unused    use = iota
+	holdsData     // its children are persistent
+	locked        // it has a line, whose grants a pin does not change
+	counted       // Curator would count a pin as a member, a lease, an item or a leader
+)
+
+// sampled is how many children are looked at to tell members from data.
+const sampled = 16
+
+func (l *lease) useOf(ctx context.Context, dir string, children []string) (use, error) {
+	if len(children) == 0 {
+		return unused, nil
+	}
+	line, err := l.lineAmong(ctx, dir, children)
+	if err != nil {
+		return 0, err
+	}
+	if len(line) > 0 {
+		return l.useOfLine(ctx, dir, line)
+	}
+	for _, name := range children[:min(len(children), sampled)] {
+		var stat *zk.Stat
+		switch err := l.do(ctx, small, nil, l.stat(dir+"/"+name, &stat)); {
+		case name == "ready", strings.HasPrefix(name, "queue-"): // of a double barrier, and of a queue
+			return counted, nil
+		case err == nil && isEphemeral(stat), errors.Is(err, driver.ErrNoNode):
+			return counted, nil
+		case err != nil && !errors.Is(err, driver.ErrDenied):
+			return 0, err
+		}
+	}
+	return holdsData, nil
+}
+
+// useOfLine lets a program lock a path and then write to it, whoever waits behind it. Only
+// a latch or a semaphore of Curator's, or a line that Curator has to itself, rules out a pin.
+func (l *lease) useOfLine(ctx context.Context, dir string, line []driver.Entry) (use, error) {
+	var ours, curators bool
+	for _, e := range line {
+		if e.Kind == driver.Permit {
+			return counted, nil
+		}
+		if len(e.ID) != uuidLen || ours && e.Kind != driver.Latch {
+			continue
+		}
+		switch entry, err := l.readOutline(ctx, dir+"/"+e.Name); {
+		case errors.Is(err, driver.ErrNoNode):
+		case err != nil:
+			return 0, err
+		case entry.has(ownMark):
+			ours = true
+		case e.Kind == driver.Latch:
+			return counted, nil
+		default:
+			curators = true
+		}
+	}
+	if curators && !ours {
+		return counted, nil
+	}
+	return locked, nil
+}
+
+// operations returns the remedy, for the transaction of a write that replaces the node's data.
+func (f finding) operations(path string) ([]any, error) {
+	switch f.remedy {
+	case pin:
+		return []any{createPin(path)}, nil
+	case remake:
+		ops, err := remakeOperations(path, f.outline, nil)
+		return ops, cannotKeep(path, err)
+	case none:
+	}
+	return nil, nil
+}
+
+// keepNow applies a remedy on its own. It always begins with a pin, so that the node
+// that it reads and remakes cannot be reaped and replaced meanwhile.
+func (l *lease) keepNow(ctx context.Context, path string, f finding) error {
+	if f.remedy == none {
+		return nil
+	}
+	_, err := l.guarded(ctx, small, driver.Condition{}, createPin(path))
+	if err = swap(err, driver.ErrExists, nil); err == nil && f.remedy == remake {
+		l.shedPin(ctx, path)
+	}
+	if !f.suspect {
+		return swap(swap(err, driver.ErrDenied, nil), driver.ErrRefused, nil)
+	}
+	return cannotKeep(path, err)
+}
+
+// keepWritten follows a write that found the node otherwise than it was examined.
+func (l *lease) keepWritten(ctx context.Context, path string, written *zk.Stat) error {
+	if isEphemeral(written) || l.examined.covers(path, written) {
+		return nil
+	}
+	wasBlank := written.Version == 1 && written.Cversion != 0
+	f, err := l.examine(ctx, path, wasBlank)
+	if err == nil {
+		err = l.keepNow(ctx, path, f)
+	}
+	if err == nil || !wasBlank && (errors.Is(err, driver.ErrNoNode) || !f.suspect && errors.Is(err, driver.ErrDenied)) {
+		return nil
+	}
+	return appliedAnyway(fmt.Errorf("the node was written, but may not be kept: %w", err))
+}
+
+// keepExisting follows a create of a persistent node that found one there. Its caller is
+// likely to rely on that node, which may be a container that a lock has made. It returns
+// ErrNoNode if the node has gone.
+func (l *lease) keepExisting(ctx context.Context, path string) error {
+	f, err := l.examine(ctx, path, false)
+	// Programs make sure of other clients' directories and empty nodes in this way. Those are left alone.
+	if !f.suspect || !f.has(containerMark) && (f.Cversion == 0 || f.remedy == pin && !f.hasLine) {
+		if errors.Is(err, driver.ErrNoNode) {
+			return err
+		}
+		return driver.ErrExists
+	}
+	if err == nil {
+		err = l.keepNow(ctx, path, f)
+	}
+	switch {
+	case err == nil:
+		return driver.ErrExists
+	case errors.Is(err, driver.ErrRefused), errors.Is(err, driver.ErrDenied):
+		return fmt.Errorf("%w, but may not stay: %w", driver.ErrExists, err)
+	}
+	return driver.NotApplied(err)
+}
+
+// maxExamined bounds a lease's memory of nodes.
+const maxExamined = 1 << 14
+
+// examined has the nodes that need no remedy, so that a write to one is a single request.
+type examined struct {
+	mu    sync.Mutex
+	nodes map[string]examinedNode
+}
+
+type examinedNode struct {
+	created  int64
+	settled  bool  // It needs none for as long as it exists,
+	children int64 // or else until its children change. This is its Pzxid.
+}
+
+func (e *examined) settle(path string, stat *zk.Stat) {
+	e.put(path, examinedNode{created: stat.Czxid, settled: true})
+}
+
+func (e *examined) tolerate(path string, stat *zk.Stat) {
+	e.put(path, examinedNode{created: stat.Czxid, children: stat.Pzxid})
+}
+
+func (e *examined) put(path string, node examinedNode) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.nodes == nil || len(e.nodes) >= maxExamined {
+		e.nodes = map[string]examinedNode{}
+	}
+	e.nodes[path] = node
+}
+
+func (e *examined) forget(path string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.nodes, path)
+}
+
+func (e *examined) has(path string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	_, ok := e.nodes[path]
+	return ok
+}
+
+// covers reports whether a node is as it was examined, and forgets it if not.
+func (e *examined) covers(path string, stat *zk.Stat) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	node, ok := e.nodes[path]
+	if ok && node.created == stat.Czxid && (node.settled || node.children == stat.Pzxid) {
+		return true
+	}
+	delete(e.nodes, path)
+	return false
+}

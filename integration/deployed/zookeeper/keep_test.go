@@ -1,0 +1,133 @@
+package zookeeper
+
+import (
+	"testing"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord"
+	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/internal/rig/testserver"
+)
+
+func (s scene) wantData(nodes coord.Nodes, path, data string) {
+	s.Helper()
+	s.awaitReaping()
+	if node, err := nodes.Get(s.Ctx, path); err != nil || string(node.Data) != data {
+		s.Fatalf("the node is %+v, with the error %v; want the data %q", node, err, data)
+	}
+}
+
+// onEachWrite runs a test with a Set, and with a transaction.
+func onEachWrite(t *testing.T, test func(s scene, write func(coord.Nodes, string) error)) {
+	t.Parallel()
+	t.Run("Set", func(t *testing.T) {
+		s := shared(t)
+		test(s, func(nodes coord.Nodes, path string) error {
+			return fixture.ErrOf(nodes.Set(s.Ctx, path, []byte("kept")))
+		})
+	})
+	t.Run("Transact", func(t *testing.T) {
+		s := shared(t)
+		test(s, func(nodes coord.Nodes, path string) error {
+			var txn coord.Txn
+			txn.Create("/other-", nil, coord.Sequential)
+			txn.Set(path, []byte("kept"))
+			return fixture.ErrOf(nodes.Transact(s.Ctx, txn))
+		})
+	})
+}
+
+func TestAWriteIsKeptAfterAnotherClientHasChangedTheContainer(t *testing.T) {
+	onEachWrite(t, func(s scene, write func(coord.Nodes, string) error) {
+		session, client := s.Open(), s.stockClient()
+		s.lock(session, "/other")
+		s.Must(fixture.ErrOf(client.CreateContainer(s.Namespace+"/theirs", []byte("first"), zk.FlagContainer, anyone)))
+		holds := []coord.Hold{s.lock(session, "/data/below"), s.lock(session, "/acl"), s.lock(session, "/theirs")}
+		for _, path := range []string{"/data", "/data/below"} {
+			s.Must(fixture.ErrOf(client.Set(s.Namespace+path, []byte("first"), -1)))
+		}
+		s.Must(fixture.ErrOf(client.SetACL(s.Namespace+"/acl", anyone, -1)))
+		paths := []string{"/data/below", "/data", "/acl", "/theirs"}
+		for _, path := range paths {
+			s.Must(write(session.Nodes(), path))
+		}
+		for _, hold := range holds {
+			s.Must(hold.Release())
+		}
+		for _, path := range paths {
+			s.wantData(session.Nodes(), path, "kept")
+			s.Must(session.Nodes().Delete(s.Ctx, path))
+		}
+	})
+}
+
+func TestAWriteThatCannotBeKeptIsDenied(t *testing.T) {
+	onEachWrite(t, func(s scene, write func(coord.Nodes, string) error) {
+		session, client := s.Open(), s.stockClient()
+		s.lock(session, "/job")
+		for range 2 {
+			s.Must(fixture.ErrOf(client.SetACL(s.Namespace+"/job", zk.WorldACL(zk.PermAll&^zk.PermCreate), -1)))
+		}
+		s.WantErr(write(session.Nodes(), "/job"), coord.ErrDenied)
+		s.wantData(session.Nodes(), "/job", "")
+	})
+}
+
+func TestAWriteIsKeptWhereAPersistentNodeWasBefore(t *testing.T) {
+	onEachWrite(t, func(s scene, write func(coord.Nodes, string) error) {
+		session := s.Open()
+		s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/job", nil)))
+		s.Must(write(session.Nodes(), "/job"))
+		s.Must(s.Open().Nodes().Delete(s.Ctx, "/job"))
+		hold := s.lock(session, "/job")
+		s.Must(write(session.Nodes(), "/job"))
+		s.Must(hold.Release())
+		s.wantKept(session.Nodes(), "/job")
+	})
+}
+
+func TestAFailedWriteKeepsNothing(t *testing.T) {
+	s := shared(t)
+	session := s.Open()
+	hold := s.lock(session, "/job")
+	s.WantErr(fixture.ErrOf(session.Nodes().Set(s.Ctx, "/job", nil, coord.IfVersion(3))), coord.ErrBadVersion)
+	s.Must(hold.Release())
+	s.awaitReaping()
+	s.WantErr(fixture.ErrOf(session.Nodes().Get(s.Ctx, "/job")), coord.ErrNoNode)
+}
+
+func TestANodeThatCreateFindsIsKept(t *testing.T) {
+	s := shared(t)
+	session := s.Open()
+	nodes, plain, fenced := session.Nodes(), s.lock(session, "/plain"), s.lock(session, "/fenced")
+	s.WantErr(fixture.ErrOf(nodes.Create(s.Ctx, "/plain", nil)), coord.ErrExists)
+	s.WantErr(fixture.ErrOf(nodes.CreateIfHeld(s.Ctx, fenced, "/fenced", nil)), coord.ErrExists)
+	s.Must(plain.Release())
+	s.Must(fenced.Release())
+	s.wantData(nodes, "/plain", "")
+	s.wantData(nodes, "/fenced", "")
+}
+
+// On this server the reaper never comes first.
+func TestAnEmptiedContainerIsMadePersistent(t *testing.T) {
+	s := private(t, testserver.Options{Args: []string{"-Dznode.container.checkIntervalMs=3600000"}})
+	session, client := s.Open(), s.stockClient()
+	nodes := session.Nodes()
+	for _, path := range []string{"/set", "/found", "/set", "/found"} {
+		s.Must(s.lock(session, path).Release())
+	}
+	s.Must(fixture.ErrOf(client.Set(s.Namespace+"/set", []byte("first"), 0)))
+	s.set(nodes, "/set", coord.IfVersion(1))
+	s.WantErr(fixture.ErrOf(nodes.Create(s.Ctx, "/found", nil)), coord.ErrExists)
+	for path, version := range map[string]int32{"/set": 2, "/found": 0} {
+		acl, stat, err := client.GetACL(s.Namespace + path)
+		s.Must(err)
+		if stat.NumChildren != 0 || stat.Version != version || len(acl) != 2 || acl[0] != anyone[0] || acl[1].ID != "0.0.0.0" {
+			t.Errorf("%s has the stat %+v and the ACL %v", path, stat, acl)
+		}
+		if made, err := nodes.Create(s.Ctx, path+"/", nil, coord.Sequential); err != nil || made < path+"/0000000002" {
+			t.Errorf("the sequence has gone back to %q (error: %v)", made, err)
+		}
+	}
+}
