@@ -36,6 +36,7 @@ type Claim struct {
 	Limit  int    // zero means one
 	NoWait bool   // fail with ErrLocked unless the turn is now
 
+	OnNode   bool         // the path is a node too, so it has no native lock: that would need the node's key
 	Reserved bool         // the path is one of coord's own, which programs neither name nor hear of
 	Member   *PartyMember // nil unless it joins together with other claims
 }

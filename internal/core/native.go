@@ -12,7 +12,7 @@ import (
 // ticket whose turn has come. The ticket is lost if that lock is.
 func (t *ticket) lockNative(caller context.Context) error {
 	l := t.lease
-	if l.native == nil || t.claim.Kind == driver.Read || t.claim.Role == Permittee {
+	if l.native == nil || t.claim.Kind == driver.Read || t.claim.Role == Permittee || t.claim.OnNode {
 		return nil
 	}
 	ctx, cancel := Both(caller, t.ctx)

@@ -23,6 +23,7 @@ type record struct {
 	Gaps    []gap     `json:"gaps,omitempty"` // in order
 	// Schedule is the id of the schedule that wrote the record. See [roster].
 	Schedule string `json:"schedule,omitempty"`
+	Token    uint64 `json:"token,omitempty"` // of the last job
 }
 
 // A gap is a long stretch that was skipped. A replica cannot tell a long outage from its

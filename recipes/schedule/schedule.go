@@ -46,6 +46,9 @@ type Config struct {
 	// Job does a tick's work. The tick is in UTC. The context is the hold's: it ends if the
 	// hold is lost, and not with Run's. Tokens rise from one run to the next.
 	//
+	// The hold is on the [coord.Mutex] at the schedule's path. To take that lock in the job,
+	// pass the job's context, which re-enters it. Any other context would wait for the job.
+	//
 	// An error is reported, and the tick counts as finished. But once Run's context has
 	// ended, an error that matches [context.Canceled] leaves the tick to be run again.
 	Job func(ctx context.Context, tick time.Time, hold coord.Hold) error

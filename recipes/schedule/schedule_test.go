@@ -341,7 +341,8 @@ func TestEventsOfATick(t *testing.T) {
 		ctx, cancel := context.WithTimeout(f.Context(), 1500*ms)
 		defer cancel()
 		f.wantErr(schedule.Run(ctx, s, "/job", schedule.Config{When: f.When, Job: taking(7 * ms)}), nil)
-		f.want("acquired replica /job/ 0s", "acquired tick /job/lock 0s", "released tick /job/lock 7ms", "tick ran tick /job 7ms", "released replica /job/ 1.5s")
+		f.want("acquired replica /job/ 0s", "acquired tick /job/lock 0s", "acquired tick /job 0s",
+			"released tick /job 7ms", "released tick /job/lock 7ms", "tick ran tick /job 7ms", "released replica /job/ 1.5s")
 	})
 }
 

@@ -1,11 +1,13 @@
 package schedule_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
 	"github.com/robfig/cron/v3"
 
+	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/recipes/schedule"
 )
@@ -64,5 +66,35 @@ func TestAnOutageHandsThePathToNoOtherSchedule(t *testing.T) {
 		memory.Reconnect(a)
 		f.until(61 * time.Minute)
 		f.want("blocked", "a1h0m0s")
+	})
+}
+
+func TestTicksAreMissedWhileThePathIsLocked(t *testing.T) {
+	withFleet(t, eachSecond, func(f *fleet) {
+		hold := must(f.start("a", 0).Mutex("/job").Lock(f.Context()))
+		f.until(3500 * ms)
+		f.wantErr(hold.Release(), nil)
+		f.want("blocked", "skipped 2 from 1s", "a3s")
+	})
+}
+
+func TestTokensRiseForWhoeverTakesTheReplicasLockAlone(t *testing.T) {
+	withFleet(t, schedule.Config{When: schedule.Every(sec), Grace: time.Hour}, func(f *fleet) {
+		var last uint64
+		work := func(ctx context.Context, hold coord.Hold) error {
+			if hold.Token() <= last {
+				f.Errorf("the token %d follows %d", hold.Token(), last)
+			}
+			last = hold.Token()
+			return taking(sec)(ctx, time.Time{}, hold)
+		}
+		f.Job = func(ctx context.Context, _ time.Time, hold coord.Hold) error { return work(ctx, hold) }
+		f.start("", 0)
+		mutex := f.start("", 0).Mutex("/job/lock")
+		f.until(500 * ms)
+		for range 3 { // Each time it joins during a job, behind the other replica.
+			time.Sleep(sec + 10*ms)
+			f.wantErr(mutex.Do(f.Context(), work), nil)
+		}
 	})
 }

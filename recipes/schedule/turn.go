@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/coord/coord"
@@ -14,44 +17,117 @@ import (
 
 var errPanicked = errors.New("schedule: the job panicked")
 
-// A turn is one hold of the lock, under which at most one tick runs.
+// replicaMark ends the id of a replica that is in line for a turn.
+const replicaMark = " (replica)"
+
+// A turn is one hold of the replicas' lock, under which at most one tick runs. For a job it
+// also takes the lock at the schedule's own path, which it shares with every other user.
 type turn struct {
 	*replica
-	mutex  coord.Mutex
-	hold   coord.Hold
+	hold   coord.Hold // on the replicas' lock
+	path   coord.Hold // on the path's own lock
+	token  uint64     // the job's, which is that of one of the two
 	record record
 	node   coord.Node // the record's
 }
 
-func (r *replica) takeTurn(ctx context.Context) (err error) {
-	t := &turn{replica: r, mutex: r.site.Session.Mutex(r.lock.Path)}
-	err = recipe.Under(ctx, r.roster.stay, func(ctx context.Context) (err error) {
-		t.hold, err = t.mutex.Lock(r.lock.Label(ctx, label))
+func (r *replica) turnMutex() coord.Mutex {
+	return r.site.Session.Mutex(r.lock.Path, func(c *core.Claim) { c.ID += replicaMark })
+}
+
+func (r *replica) pathMutex() coord.Mutex {
+	return r.site.Session.Mutex(r.site.Path, func(c *core.Claim) { c.OnNode = true })
+}
+
+func (r *replica) takeTurn(ctx context.Context) error {
+	t := &turn{replica: r}
+	err := recipe.Under(ctx, r.roster.stay, func(ctx context.Context) (err error) {
+		t.hold, err = r.turnMutex().Lock(r.lock.Label(ctx, label))
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	defer t.hold.Release()
-	var displaced bool
+	defer t.release()
+	var ready bool
 	err = recipe.Under(ctx, t.hold, func(ctx context.Context) (err error) {
-		if t.record, t.node, err = r.store.read(ctx); err == nil {
-			_, displaced, err = r.roster.rival(ctx, t.record)
-		}
+		ready, err = t.prepare(ctx)
 		return err
 	})
-	if err = cmp.Or(err, ctx.Err()); err != nil || displaced {
+	if err = cmp.Or(err, ctx.Err()); err != nil || !ready {
 		return err
 	}
-	switch running := t.record.Running; {
-	case running.IsZero():
+	switch {
+	case t.record.Running.IsZero():
 		if err := t.begin(ctx); err != nil || t.record.Running.IsZero() {
 			return err
 		}
-	case running.Equal(r.unrecorded):
+	case t.record.Running.Equal(r.unrecorded):
 		return t.finish()
+	default: // The tick runs again, with another token.
+		if err := t.write(t.record); err != nil {
+			return err
+		}
 	}
 	return t.runJob(ctx, t.record.Running.UTC())
+}
+
+// release frees the path first, so that the next turn does not find it taken.
+func (t *turn) release() {
+	if t.path != nil {
+		_ = t.path.Release() // The job's own hold has reported any loss.
+	}
+	_ = t.hold.Release()
+}
+
+// prepare reads the record, and reports whether this replica is to act on it. If that may
+// start a job, it takes the path's lock.
+func (t *turn) prepare(ctx context.Context) (ready bool, err error) {
+	if t.record, t.node, err = t.store.read(ctx); err != nil {
+		return false, err
+	}
+	if _, found, err := t.roster.rival(ctx, t.record); err != nil || found {
+		return false, err
+	}
+	now := skew.Now(ctx)
+	switch running := t.record.Running; {
+	case running.IsZero() && t.firstDue(t.record.position(now), now).IsZero():
+		return false, nil // Another replica has been quicker.
+	case !running.IsZero() && running.Equal(t.unrecorded):
+		return true, nil
+	}
+	if t.path, err = t.lockPath(ctx); err != nil {
+		return false, err
+	}
+	return t.chooseToken(ctx)
+}
+
+// chooseToken gives the job the path's token, which is in order with those of the path's other
+// holders. But whoever takes the replicas' lock alone uses the token of that line, and may be
+// waiting there with a lower one. The job then gets this turn's token, unless that is stale.
+func (t *turn) chooseToken(ctx context.Context) (ok bool, err error) {
+	t.token = t.path.Token()
+	line, err := t.turnMutex().Participants(ctx)
+	if slices.ContainsFunc(line, func(p coord.Participant) bool {
+		return !p.Holding && p.Token < t.token && !strings.HasSuffix(p.ID, replicaMark)
+	}) {
+		t.token = t.hold.Token()
+		return t.token > t.record.Token, nil
+	}
+	return true, err
+}
+
+// lockPath takes the path's own lock, and says so if it has to wait.
+func (t *turn) lockPath(ctx context.Context) (coord.Hold, error) {
+	mutex, labelled := t.pathMutex(), t.site.Label(ctx, label)
+	hold, err := mutex.TryLock(labelled)
+	if !errors.Is(err, coord.ErrLocked) {
+		return hold, err
+	}
+	if line, _ := mutex.Participants(ctx); len(line) > 0 { // A failure shows in the wait.
+		t.report(ctx, core.Event{Kind: core.EventBlocked, Err: fmt.Errorf("a tick waits for the lock, which %q holds", line[0].ID)})
+	}
+	return mutex.Lock(labelled)
 }
 
 // begin records what is skipped, and the start of the next tick if one is due. It reports
@@ -60,7 +136,7 @@ func (t *turn) begin(ctx context.Context) error {
 	now := skew.Now(ctx)
 	p := t.plan(t.record.position(now), now)
 	if p.first.IsZero() {
-		return nil // Another replica has been quicker.
+		return nil // The clock has been set back.
 	}
 	if p.skipped > 0 {
 		t.report(ctx, core.Event{Kind: core.EventTickSkipped, Tick: p.first, Count: p.skipped, Duration: now.Sub(p.first)})
@@ -73,15 +149,17 @@ func (t *turn) begin(ctx context.Context) error {
 
 // runJob runs a tick that the record has as running.
 func (t *turn) runJob(ctx context.Context, tick time.Time) (err error) {
-	// The job gets a hold of its own, so that to release it does not free the lock.
-	hold, err := t.mutex.Lock(t.hold.Context())
+	hold, err := t.holdForJob()
 	if err != nil {
-		return cmp.Or(t.hold.Err(), err)
+		return cmp.Or(t.hold.Err(), t.path.Err(), err)
 	}
 	began, failure := time.Now(), errPanicked
 	defer func() {
 		outcome := core.Event{Kind: core.EventTickRan, Tick: tick, Token: hold.Token(), Duration: time.Since(began)}
 		lost := hold.Release()
+		if cause := hold.Err(); errors.Is(cause, coord.ErrLost) {
+			lost = cause // Release gives it once for each lock.
+		}
 		// A job that has been told to stop may return anything, so it is not believed.
 		if lost == nil && (ctx.Err() == nil || !errors.Is(failure, context.Canceled)) {
 			err = t.finish()
@@ -89,11 +167,27 @@ func (t *turn) runJob(ctx context.Context, tick time.Time) (err error) {
 		if outcome.Err = cmp.Or(lost, failure); outcome.Err != nil {
 			outcome.Kind = core.EventTickFailed
 		}
-		t.hold.Release() // The next tick need not wait for a hook.
+		t.release() // The next tick need not wait for a hook.
 		t.report(ctx, outcome)
 	}()
 	failure = t.Job(hold.Context(), tick, hold)
 	return nil
+}
+
+// holdForJob enters both locks again, so that a job that releases its hold frees neither.
+func (t *turn) holdForJob() (coord.Hold, error) {
+	path, err := t.pathMutex().Lock(t.path.Context())
+	if err != nil {
+		return nil, err
+	}
+	turn, err := t.turnMutex().Lock(t.hold.Context())
+	if err != nil {
+		return nil, errors.Join(err, path.Release())
+	}
+	if t.token == turn.Token() {
+		return coord.Combine(turn, path)
+	}
+	return coord.Combine(path, turn)
 }
 
 // finish records the end of the running tick. If that fails, a later turn may succeed.
@@ -108,7 +202,7 @@ func (t *turn) finish() error {
 }
 
 func (t *turn) write(rec record) (err error) {
-	rec.Schedule = t.roster.own.id
+	rec.Schedule, rec.Token = t.roster.own.id, cmp.Or(t.token, rec.Token)
 	t.record = rec
 	t.node, err = t.store.write(t.hold, rec, t.node)
 	return err

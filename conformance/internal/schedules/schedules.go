@@ -24,6 +24,7 @@ var Cases = []stage.Case{
 	{Name: "LostReply/Start", Rule: ruleOnce, Needs: stage.HasNodes, Run: lostReply(true)},
 	{Name: "LostReply/Finish", Rule: ruleOnce, Needs: stage.HasNodes, Run: lostReply(false)},
 	{Name: "TwoSchedules", Rule: "a second schedule at a path takes no tick until the first has stopped", Needs: stage.HasNodes, Run: twoSchedules},
+	{Name: "SharesTheMutex", Rule: "a job and the mutex at its schedule's path exclude each other", Needs: stage.HasNodes, Run: sharesTheMutex},
 	{Name: "RecordRemade", Rule: "a record that was deleted and made again is not overwritten unread", Needs: stage.HasNodes, Run: recordRemade},
 }
 
@@ -89,7 +90,8 @@ func runnerPaused(e *stage.Env) {
 	old := paused.await()
 	f.start(e.Open("b"), 0, successor.pass)
 	a.Drop(faultproxy.Replies) // If it heard of its loss, it would not send the write.
-	e.DeleteEntry(lockPath, old.hold.Token())
+	e.DeleteEntry(path, old.hold.Token())
+	e.DeleteEntry(lockPath, e.Line(lockPath)[0].Token)
 	again := successor.await()
 	e.Require(again.tick.Equal(old.tick), "the successor runs the tick of %v, want %v", again.tick, old.tick)
 	close(paused.open)

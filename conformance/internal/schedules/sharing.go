@@ -47,6 +47,32 @@ func twoSchedules(e *stage.Env) {
 	second.awaitRuns(2)
 }
 
+func sharesTheMutex(e *stage.Env) {
+	f, g, mutex := newFleet(e), newGate(e), e.Open("b").Mutex(path, coord.WithID("b"))
+	before, err := mutex.Lock(e.Bounded())
+	e.Must(err, "locking the path")
+	f.start(e.Open("a"), 0, g.pass)
+	e.Eventually("the tick to wait in line", func() bool {
+		_, runs := f.repeated()
+		e.Require(runs == 0, "a job has run beside the holder")
+		return len(e.Line(path)) == 2
+	})
+	e.Must(before.Release(), "releasing the path")
+
+	job := g.await()
+	e.WantErr(stage.ErrOf(mutex.TryLock(e.Bounded())), coord.ErrLocked, "TryLock during a job")
+	inner, err := job.client.Mutex(path).TryLock(job.hold.Context())
+	e.Must(err, "re-entering the lock in the job")
+	e.Must(inner.Release(), "leaving it again")
+	close(g.open)
+	after, err := mutex.Lock(e.Bounded())
+	e.Must(err, "locking the path between jobs")
+	e.Keep(stage.RuleFencing, before.Token() < job.hold.Token() && job.hold.Token() < after.Token(),
+		"the job has the token %d, between %d and %d", job.hold.Token(), before.Token(), after.Token())
+	e.Must(after.Release(), "releasing the path again")
+	f.awaitRuns(2)
+}
+
 // recordRemade replaces the record during a job, by one of the same version.
 func recordRemade(e *stage.Env) {
 	f, g, nodes := newFleet(e), newGate(e), e.Witness().Nodes()
