@@ -76,7 +76,12 @@ func sharesTheMutex(e *stage.Env) {
 // recordRemade replaces the record during a job, by one of the same version.
 func recordRemade(e *stage.Env) {
 	f, g, nodes := newFleet(e), newGate(e), e.Witness().Nodes()
-	a := f.start(e.Open("a"), 0, g.pass)
+	var looks stage.Inbox[string]
+	a := f.start(e.Open("a", coord.WithHook(func(_ context.Context, event coord.Event) {
+		if event.Kind == coord.EventClockBehind { // The new record is an hour ahead.
+			looks.Add("read")
+		}
+	})), 0, g.pass)
 	through := g.await().tick.Add(time.Hour)
 	old, err := nodes.Get(e.Bounded(), recordPath)
 	e.Must(err, "reading the record")
@@ -87,7 +92,7 @@ func recordRemade(e *stage.Env) {
 		e.Must(stage.ErrOf(nodes.Set(e.Bounded(), recordPath, data)), "raising its version")
 	}
 	close(g.open)
-	e.AwaitLine(lockPath)
+	stage.AwaitLast(e, &looks, "read")
 	node, err := nodes.Get(e.Bounded(), recordPath)
 	e.Must(err, "reading the new record")
 	e.Require(string(node.Data) == string(data), "the new record has become %s", node.Data)
