@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,13 @@ func cannotRun(name string, err error) error {
 	return codedError{fmt.Errorf("cannot run %q: %w", name, err), code}
 }
 
+// A charge is what a child runs under.
+type charge struct {
+	hold   coord.Hold
+	mark   mark
+	margin time.Duration // how long before its deadline the hold ends, unless it is renewed
+}
+
 // supervise runs the child under a hold, and releases that once the child's whole
 // group has ended. It passes signals on, and reports whether one asked for that end.
 func (c *contender) supervise(hold coord.Hold, signals <-chan os.Signal, env ...string) (toldToEnd bool, err error) {
@@ -55,14 +63,20 @@ func (c *contender) supervise(hold coord.Hold, signals <-chan os.Signal, env ...
 
 	cmd := exec.Command(c.argv[0], c.argv[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.Env = append(slices.Concat(os.Environ(), env), fmt.Sprintf("%s=%d", tokenVariable, hold.Token()))
+	cmd.Env = append(slices.Concat(os.Environ(), env), fmt.Sprintf("%s=%d", tokenVariable, hold.Token()), c.mark.inEnvironment())
 	c.catch(childSignals)
-	g, err := startGroup(cmd)
+	g, err := startGroup(cmd, charge{hold, c.mark, cmp.Or(c.stopMargin.value, c.session.Timeout()/10)})
 	if err != nil {
 		return false, err
 	}
 	ended := make(chan error)
-	go func() { ended <- g.wait() }()
+	go func() {
+		err := g.wait()
+		if g.leftDaemons() {
+			c.awaitNested(hold.Context())
+		}
+		ended <- err
+	}()
 
 	running, stop := context.WithCancel(context.Background())
 	var watchers sync.WaitGroup

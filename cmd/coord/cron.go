@@ -45,6 +45,9 @@ PATH. A tick that has finished never runs again, even if COMMAND failed. One who
 runner dies midway, or loses its lock, is run again. The tick's time is in
 ` + tickVariable + `. --timeout bounds connecting.
 
+A tick holds the lock at PATH, so it and "coord lock PATH" exclude each other. One
+SPEC runs at a PATH: a host with another waits until the others have stopped.
+
 SPEC is a cron expression, such as '30 2 * * MON-FRI', '@daily' or '@every 90s'. It
 is in UTC, unless it starts with a time zone, such as CRON_TZ=Europe/Berlin.
 
@@ -105,22 +108,31 @@ func (c *cron) run(cfg schedule.Config) error {
 	defer close(done)
 	relay.Go(func() { c.relaySignals(done) })
 
-	var session coord.Session
-	err := c.withinTimeout(c.stopping, func(ctx context.Context) (err error) {
-		session, err = c.open(ctx, retryForever, coord.WithHook(noteTrouble))
-		return err
-	})
-	if err != nil {
+	defer c.disconnect()
+	if err := c.withinTimeout(c.stopping, c.prepare); err != nil {
 		return cmp.Or(context.Cause(c.stopping), err)
 	}
-	defer closeSession(session)
-	switch err := schedule.Run(c.stopping, session, c.path, cfg); {
+	switch err := schedule.Run(c.stopping, c.session, c.path, cfg); {
 	case err != nil:
 		return err
 	case c.last != nil:
 		return *c.last
 	}
 	return context.Cause(c.stopping)
+}
+
+// prepare connects, and refuses a path whose lock no tick could ever get.
+func (c *cron) prepare(ctx context.Context) error {
+	c.id = defaultID() // The schedule's holds have that id too.
+	c.heldAt, c.mark = c.path, markOf(c.path, anyToken, c.id)
+	if err := c.connect(ctx, retryForever, coord.WithHook(noteTrouble)); err != nil {
+		return err
+	}
+	at, err := placeFor(ctx, c.session, c.path)
+	if err == nil && at.path != c.path {
+		err = usagef("each tick takes the lock %q, which an outer coord holds; run cron by itself, or give it another path", c.path)
+	}
+	return err
 }
 
 // relaySignals stops the schedule at an ending signal, and passes signals on to a child.

@@ -61,7 +61,7 @@ func firstFew[T any](items []T, describe func(T) string) string {
 const quietWait = time.Second
 
 // showWait tells a person at a terminal who is ahead, until stop is called.
-func (c *contender) showWait(ctx context.Context, s coord.Session) (stop func()) {
+func (c *contender) showWait(ctx context.Context, path string) (stop func()) {
 	if !isTerminal(os.Stderr) {
 		return func() {}
 	}
@@ -72,12 +72,12 @@ func (c *contender) showWait(ctx context.Context, s coord.Session) (stop func())
 			return
 		}
 		var last string
-		for line, err := range s.Mutex(c.path).Observe(ctx) {
+		for line, err := range c.session.Mutex(path).Observe(ctx) {
 			if err != nil {
 				return // The wait itself reports it.
 			}
 			if ahead := describeAhead(line, c.id); ahead != last && ahead != "" {
-				notef("waiting for %s behind %s", c.path, ahead)
+				notef("waiting for %s behind %s", path, ahead)
 				last = ahead
 			}
 		}

@@ -97,10 +97,11 @@ func TestDaemonsAndBystandersAreLeftAlone(t *testing.T) {
 		idle='echo $$; exec sleep 300 >/dev/null 2>&1'
 		sh -c "$idle" &
 		set -m; sh -c "$idle" & set +m
-		exec coord lock /job -- sh -c 'setsid sh -c "$1" & exec sleep 300' sh "$idle"`
+		exec coord lock /job -- sh -c 'echo $(setsid -f sh -c "$1"); exec sleep 300' sh "$idle"`
 	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		p := startProgram(t, inMemory, "bash", "-c", script)
 		others := []int{p.descendant(), p.descendant(), p.descendant()}
+		p.awaitSearches()
 		p.signal(sig).wantExit(128 + int(sig))
 		eventually(t, func() error { return guardHasEnded(p) })
 		for _, pid := range others {
@@ -111,16 +112,39 @@ func TestDaemonsAndBystandersAreLeftAlone(t *testing.T) {
 	}
 }
 
-// guardHasEnded looks for the guard of a coord that led its session.
-func guardHasEnded(p *process) error {
-	entries, err := os.ReadDir("/proc")
-	for _, entry := range entries {
-		args, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-		if strings.HasPrefix(string(args), fmt.Sprintf("coord\x00%s\x00%d.", guardName, p.cmd.Process.Pid)) {
-			return errors.New("the guard is still running")
+// guard looks for the guard of a coord that led its session.
+func (p *process) guard() (pid int, found bool) {
+	for _, guard := range guards() {
+		if args := guard.guardArgs(); args != nil && strings.HasPrefix(args[0], fmt.Sprint(p.cmd.Process.Pid, ".")) {
+			return guard.pid, true
 		}
 	}
-	return err
+	return 0, false
+}
+
+func guardHasEnded(p *process) error {
+	if _, found := p.guard(); found {
+		return errors.New("the guard is still running")
+	}
+	return nil
+}
+
+// awaitSearches waits until coord has had its turn to search for the family a few times. It
+// counts the guard's reads, since coord writes to the guard as often as it searches.
+func (p *process) awaitSearches() {
+	p.t.Helper()
+	guard, _ := p.guard()
+	last, changes := "", 0
+	eventually(p.t, func() error {
+		counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", guard))
+		if check(p.t, err); string(counts) != last {
+			last, changes = string(counts), changes+1
+		}
+		if changes < 8 {
+			return errors.New("the guard gets no orders")
+		}
+		return nil
+	})
 }
 
 func TestCtrlCReachesAGroupThatOutlivesTheChild(t *testing.T) {

@@ -3,12 +3,15 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"os/signal"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,29 +20,37 @@ import (
 // pollInterval paces the checks for what the system sends no news of.
 const pollInterval = 20 * time.Millisecond
 
+// lookInterval paces the searches for the family, which cost more.
+const lookInterval = 250 * time.Millisecond
+
 // childSignals mean nothing to coord, and are passed on.
 var childSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH}
 
 // A group is the child's process group, and those that its family has made.
 type group struct {
 	id       int
-	family   family
+	charge   charge
+	family   *family
 	guard    *guard
 	terminal terminal
 	news     chan os.Signal
 
 	emptied atomic.Bool // The child's own group has ended, and id may be another's now.
 	killed  atomic.Bool
-	awaited []int // wait's own: the groups that it last found
+	telling sync.Mutex // keeps the guard's orders in order
+
+	// These are wait's own.
+	awaited  []int // the groups that it last found
+	searched time.Time
 }
 
-func startGroup(cmd *exec.Cmd) (*group, error) {
+func startGroup(cmd *exec.Cmd, c charge) (*group, error) {
 	family := newFamily(cmd)
-	guard, err := startGuard(family.tag)
+	guard, err := startGuard(family.tag, c.mark)
 	if err != nil {
 		return nil, fmt.Errorf("start the guard process: %w", err)
 	}
-	g := &group{family: family, guard: guard, terminal: openTerminal(), news: make(chan os.Signal, 1)}
+	g := &group{charge: c, family: family, guard: guard, terminal: openTerminal(), news: make(chan os.Signal, 1)}
 	// A suspended coord would renew nothing while the child ran on, so the signals
 	// that suspend are caught. Unlike ignoring them, that is not inherited.
 	signal.Notify(g.news, syscall.SIGCHLD, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
@@ -48,7 +59,7 @@ func startGroup(cmd *exec.Cmd) (*group, error) {
 	if g.terminal.unshared() {
 		cmd.SysProcAttr.Foreground, cmd.SysProcAttr.Ctty = true, int(g.terminal.Fd())
 	}
-	bindToParent(cmd.SysProcAttr)
+	adoptOrphans()
 	err = cmd.Start()
 	signal.Ignore(syscall.SIGTTOU) // Lets coord take the terminal back.
 	if err != nil {
@@ -59,7 +70,8 @@ func startGroup(cmd *exec.Cmd) (*group, error) {
 		return nil, cannotRun(cmd.Args[0], err)
 	}
 	g.id = cmd.Process.Pid
-	guard.watch(g.id)
+	armTripwire(guard.tripwire, g.id)
+	g.tellGuard()
 	_ = cmd.Process.Release() // wait reaps it.
 	return g, nil
 }
@@ -71,9 +83,38 @@ func (g *group) close() {
 	g.guard.dismiss()
 }
 
+// tellGuard has the guard kill when coord itself would: with a quarter of the margin left.
+func (g *group) tellGuard() {
+	g.telling.Lock()
+	defer g.telling.Unlock()
+	o := orders{Coord: os.Getpid(), Members: g.family.roll(), KillAt: systemClock()}
+	o.KillAt += time.Until(g.charge.hold.Deadline()) - g.charge.margin/4
+	if !g.emptied.Load() {
+		o.Group = g.id
+	}
+	g.guard.tell(o)
+}
+
+// repeat calls f at an interval, until stop is called.
+func repeat(interval time.Duration, f func()) (stop func()) {
+	return inBackground(context.Background(), func(ctx context.Context) {
+		for {
+			select {
+			case <-time.After(interval):
+				f()
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+}
+
 // wait returns how the child ended, once nothing is left of its group.
 func (g *group) wait() (result error) {
 	defer g.close()
+	defer repeat(lookInterval, g.family.look)()
+	// A renewal may come with only the margin left, and the guard has to hear of it in time.
+	defer repeat(max(min(lookInterval, g.charge.margin/4), time.Millisecond), g.tellGuard)()
 	var ended, wantsTerminal bool
 	for {
 		// Orphans may be children of this process too, and need reaping.
@@ -90,6 +131,9 @@ func (g *group) wait() (result error) {
 			}
 		case pid == g.id && !ended:
 			ended, result = true, resultOf(status)
+			if wasKilled(status) {
+				g.family.keepOrphans()
+			}
 		}
 		if pid > 0 || errors.Is(err, syscall.EINTR) {
 			continue
@@ -123,14 +167,29 @@ func (g *group) remains() bool {
 			return true
 		}
 		g.emptied.Store(true)
-		g.guard.watch(0)
+		g.tellGuard()
 		g.terminal.pass(g.id, syscall.Getpgrp()) // Or Ctrl-C would reach nobody.
 	}
 	// A search costs too much to repeat at every poll.
-	if g.awaited = slices.DeleteFunc(g.awaited, func(id int) bool { return !groupExists(id) }); len(g.awaited) == 0 {
-		g.awaited = g.family.groups()
+	g.awaited = slices.DeleteFunc(g.awaited, func(id int) bool { return !groupExists(id) })
+	if len(g.awaited) == 0 || time.Since(g.searched) > lookInterval { // One may have become a daemon.
+		g.awaited, g.searched = g.family.groups(), time.Now()
 	}
 	return len(g.awaited) > 0
+}
+
+// leftDaemons reports whether coord still has children, once wait has returned.
+func (*group) leftDaemons() bool {
+	_, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
+	return !errors.Is(err, syscall.ECHILD)
+}
+
+// wasKilled reports whether a signal ended a process, or its exit code says that of its
+// child, as a shell's or timeout's does.
+func wasKilled(status syscall.WaitStatus) bool {
+	const timedOut, lastSignal = 124, 64
+	code := status.ExitStatus()
+	return status.Signaled() || code == timedOut || exitSignal < code && code <= exitSignal+lastSignal
 }
 
 func groupExists(id int) bool { return !errors.Is(syscall.Kill(-id, 0), syscall.ESRCH) }
@@ -155,6 +214,7 @@ func (g *group) forward(sig syscall.Signal) {
 		return
 	}
 	groups := g.withOwn(g.family.groupsToSignal(sig))
+	g.tellGuard() // The signal may make orphans, which the guard would not find.
 	_ = signalGroups(sig, groups...)
 	if slices.Contains(endingSignals, os.Signal(sig)) {
 		_ = signalGroups(syscall.SIGCONT, groups...) // A stopped process could not act on it.
@@ -164,7 +224,7 @@ func (g *group) forward(sig syscall.Signal) {
 // kill relies on no coord within the family.
 func (g *group) kill() error {
 	g.killed.Store(true)
-	return signalGroups(syscall.SIGKILL, g.withOwn(g.family.groups())...)
+	return cmp.Or(g.family.kill(), signalGroups(syscall.SIGKILL, g.own()...))
 }
 
 // own returns the child's own process group, while there is one.

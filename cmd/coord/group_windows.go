@@ -21,7 +21,7 @@ type group struct {
 	job *os.File // safe to close twice
 }
 
-func startGroup(cmd *exec.Cmd) (*group, error) {
+func startGroup(cmd *exec.Cmd, _ charge) (*group, error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
 		return nil, fmt.Errorf("create a job object: %w", err)
@@ -60,6 +60,8 @@ func (g *group) wait() error {
 	}
 	return err
 }
+
+func (*group) leftDaemons() bool { return false }
 
 // forward sends Ctrl-Break, the only request to stop that can be aimed at a group.
 func (g *group) forward(syscall.Signal) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,7 @@ import (
 const childHelp = `COMMAND gets its arguments as they are, with no shell, and the fencing token in
 ` + tokenVariable + `. Signals are passed on to it. It counts as running until its
 whole process group has ended and, on Linux, all else that it started, except
-daemons that called setsid.`
+daemons, which have called setsid and whose parent has ended.`
 
 var errNoDash = errors.New(`"--" must come between PATH and COMMAND`)
 
@@ -27,6 +28,15 @@ type contender struct {
 	revocable  bool
 	path       string
 	argv       []string
+
+	session coord.Session // nil until it is open
+	heldAt  string        // the path of the hold: path, or one below it inside another coord
+	mark    mark          // of that hold
+}
+
+func defaultID() string {
+	host, _ := os.Hostname() // The id only informs.
+	return fmt.Sprintf("%s:%d", host, os.Getpid())
 }
 
 // define gives cmd the arguments and flags that lock and elect share.
@@ -53,10 +63,7 @@ func (c *contender) define(cmd *cobra.Command, run func() error) *cobra.Command 
 	}
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		c.path, c.argv = pathIn(args), args[1:]
-		if c.id == "" {
-			host, _ := os.Hostname() // The id only informs.
-			c.id = fmt.Sprintf("%s:%d", host, os.Getpid())
-		}
+		c.id = cmp.Or(c.id, defaultID())
 		if err := checkRunnable(c.argv[0]); err != nil {
 			return err
 		}
@@ -73,11 +80,19 @@ func (c *contender) defineChild(cmd *cobra.Command) {
 	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 }
 
-func (c *contender) open(ctx context.Context, opts ...coord.Option) (coord.Session, error) {
+// connect opens c.session. The caller must call disconnect.
+func (c *contender) connect(ctx context.Context, opts ...coord.Option) (err error) {
 	if c.stopMargin.given {
 		opts = append(opts, coord.WithStopMargin(c.stopMargin.value))
 	}
-	return c.app.open(ctx, opts...)
+	c.session, err = c.open(ctx, opts...)
+	return err
+}
+
+func (c *contender) disconnect() {
+	if c.session != nil {
+		closeSession(c.session)
+	}
 }
 
 func (a *app) lockCommand() *cobra.Command {
@@ -109,20 +124,20 @@ could be reached. See "coord help exit-codes".`,
 	return cmd
 }
 
-// A taker gets a hold on a session.
-type taker func(context.Context, coord.Session) (coord.Hold, error)
+// A taker gets a hold at a path.
+type taker func(ctx context.Context, path string) (coord.Hold, error)
 
-func (c *contender) awaitLock(ctx context.Context, s coord.Session) (coord.Hold, error) {
-	return s.Mutex(c.path, coord.WithID(c.id)).Lock(ctx)
+func (c *contender) awaitLock(ctx context.Context, path string) (coord.Hold, error) {
+	return c.session.Mutex(path, coord.WithID(c.id)).Lock(ctx)
 }
 
-func (c *contender) tryLock(ctx context.Context, s coord.Session) (coord.Hold, error) {
-	hold, err := s.Mutex(c.path, coord.WithID(c.id)).TryLock(ctx)
+func (c *contender) tryLock(ctx context.Context, path string) (coord.Hold, error) {
+	hold, err := c.session.Mutex(path, coord.WithID(c.id)).TryLock(ctx)
 	if errors.Is(err, coord.ErrLocked) {
 		ctx, cancel := context.WithTimeout(ctx, hintPatience)
 		defer cancel()
-		locks, _ := s.Locks(ctx, c.path) // Busy is the answer, with a name or without.
-		if holders := describeHolders(entriesAt(locks, c.path)); holders != "" {
+		locks, _ := c.session.Locks(ctx, path) // Busy is the answer, with a name or without.
+		if holders := describeHolders(entriesAt(locks, path)); holders != "" {
 			err = fmt.Errorf("%w: %s", err, holders)
 		}
 	}
@@ -130,10 +145,8 @@ func (c *contender) tryLock(ctx context.Context, s coord.Session) (coord.Hold, e
 }
 
 func (c *contender) lock(take taker, timeout time.Duration) error {
-	session, hold, err := c.acquire(timeout, take)
-	if session != nil {
-		defer closeSession(session)
-	}
+	defer c.disconnect()
+	hold, err := c.acquire(timeout, take)
 	if err != nil {
 		return err
 	}
@@ -141,28 +154,27 @@ func (c *contender) lock(take taker, timeout time.Duration) error {
 	return err
 }
 
-// acquire connects and takes a hold. A timeout of zero is none. The caller must close
-// any session that it gets, also with an error.
-func (c *contender) acquire(timeout time.Duration, take taker, opts ...coord.Option) (session coord.Session, hold coord.Hold, err error) {
+// acquire connects and takes a hold. A timeout of zero is none. The caller must call
+// disconnect, also after an error.
+func (c *contender) acquire(timeout time.Duration, take taker, opts ...coord.Option) (hold coord.Hold, err error) {
 	err = c.interruptibly(func(ctx context.Context) (err error) {
 		if timeout > 0 {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, timeout)
 			defer cancel()
 		}
-		if session, err = c.open(ctx, opts...); err == nil {
-			defer c.showWait(ctx, session)()
-			hold, err = take(ctx, session)
+		if err = c.connect(ctx, opts...); err == nil {
+			hold, err = c.take(ctx, take)
 		}
 		switch {
 		case err == nil || errors.Is(err, coord.ErrLocked) || !errors.Is(ctx.Err(), context.DeadlineExceeded):
 			return err
-		case session == nil || !healthy(session.State()):
+		case c.session == nil || !healthy(c.session.State()):
 			return codedError{fmt.Errorf("no server answered in %v: %w", timeout, err), exitUnreachable}
 		}
 		return fmt.Errorf("lock %q: still %w after %v", c.path, coord.ErrLocked, timeout)
 	})
-	return session, hold, err
+	return hold, err
 }
 
 func healthy(state coord.State) bool { return state == coord.Connected || state == coord.Reconnected }
@@ -183,13 +195,11 @@ and the wait for the first term, after which the exit code is 75.
 }
 
 func (c *contender) elect() error {
-	campaign := func(ctx context.Context, s coord.Session) (coord.Hold, error) {
-		return s.Election(c.path).Campaign(ctx, c.id)
+	campaign := func(ctx context.Context, path string) (coord.Hold, error) {
+		return c.session.Election(path).Campaign(ctx, c.id)
 	}
-	session, term, err := c.acquire(c.timeout.value, campaign, retryForever)
-	if session != nil {
-		defer closeSession(session)
-	}
+	defer c.disconnect()
+	term, err := c.acquire(c.timeout.value, campaign, retryForever)
 	for err == nil {
 		toldToEnd, outcome := c.supervise(term, c.signals)
 		if toldToEnd || !errors.Is(outcome, coord.ErrLost) {
@@ -197,8 +207,7 @@ func (c *contender) elect() error {
 		}
 		warn(fmt.Errorf("%w; standing again", outcome))
 		err = c.interruptibly(func(ctx context.Context) (err error) {
-			defer c.showWait(ctx, session)()
-			term, err = campaign(ctx, session)
+			term, err = c.take(ctx, campaign)
 			return err
 		})
 	}

@@ -131,6 +131,6 @@ func TestTerminalShowsProgress(t *testing.T) {
 	c.await("\rcoord: ")
 	c.await(" \r2 created")
 	c.await("\rcoord: reading the nodes (0s)")
-	c.await(`{"path":"a","value_base64":"G1sySg=="}` + "\r\ncoord: exported 2 nodes")
+	c.await(`{"path":"a","value_base64":"G1sySg==","counted":true}` + "\r\ncoord: exported 2 nodes")
 	c.await("standard input is a terminal")
 }

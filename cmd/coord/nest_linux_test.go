@@ -1,0 +1,117 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/coord/coord/internal/rig/testserver"
+)
+
+func TestCronAndLockExcludeEachOther(t *testing.T) {
+	onEachServer(t, func(s site) {
+		holder := s.start("lock", "/job", "--id", "by hand", "--", "sh", "-c", tokenThenWait)
+		before := holder.stdout.number()
+		cron := s.start("cron", "@every 100ms", "/job", "--", "sh", "-c", tokenThenWait)
+		cron.stderr.await(`waits for the lock, which "by hand" holds`)
+		cron.wantOutput("")
+		holder.finish("0\n").wantExit(0)
+
+		token := cron.stdout.number()
+		if token <= before {
+			s.Errorf("token %d followed token %d", token, before)
+		}
+		s.start("lock", "-n", "/job", "--", "echo", "ran").wantExit(exitBusy).wantOutput("")
+		s.start("status", "/job").wantExit(0).wantMatch(fmt.Sprintf(`STATE.*\nholding +%d +.*:%d\n`, token, cron.cmd.Process.Pid))
+	})
+}
+
+func TestCronNamesBothSchedules(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	first := s.startCron()
+	first.nextTick()
+	second := s.start("cron", "* * * * * *", "/job", "--", "sh", "-c", "echo $COORD_TICK")
+	second.stderr.await(`"* * * * * *" waits until every replica of "@every 100ms" has stopped`)
+	second.wantOutput("")
+	first.signal(syscall.SIGTERM).stderr.await("stopping once")
+	first.endJob("0").wantExit(0)
+	second.nextTick()
+}
+
+func TestALockInsideAHolderOfItsPathGoesAhead(t *testing.T) {
+	onEachServer(t, func(s site) {
+		const inner = `echo $COORD_FENCING_TOKEN; env -i PATH="$PATH" COORD_URL="$COORD_URL" setsid -w ` +
+			`coord lock $0 -- coord elect $0 -- sh -c 'echo $COORD_FENCING_TOKEN; read line'`
+		for i, outer := range [][]string{{"lock"}, {"elect", "--id", "leader"}, {"cron", "@every 100ms"}} {
+			path := fmt.Sprint("/job", i)
+			p := s.start(slices.Concat(outer, []string{path, "--", "sh", "-c", inner, path})...)
+			if outside, inside := p.stdout.number(), p.stdout.number(); inside != outside {
+				s.Errorf("inside %s with the token %d, the token is %d", outer[0], outside, inside)
+			}
+			s.start("lock", "-n", path, "--", "true").wantExit(exitBusy)
+			p.signal(syscall.SIGKILL).wantExit(137)
+		}
+	})
+}
+
+func TestLocksInsideOneHolderExcludeEachOther(t *testing.T) {
+	t.Parallel()
+	newSite(t, testserver.Etcd).start("lock", "/job", "--", "sh", "-c",
+		`coord lock /job -- sh -c 'echo held; exec sleep 300' | { read line; coord lock -n /job -- true; echo $?; kill 0; }`).
+		wantExit(143).wantOutput(fmt.Sprintln(exitBusy))
+}
+
+func TestALockOnOtherServersIsNotInside(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	s.lock("/job", "same")
+	start(t, inMemory, "lock", "--id", "same", "/job", "--", "coord", "lock", "-n", "--url", s.url, "/job", "--", "true").wantExit(exitBusy)
+}
+
+func TestADaemonWaitsInLine(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	p := s.start("lock", "/job", "--", "sh", "-c", `setsid -f sh -c 'read line; exec coord lock /job -- echo daemon'; echo $$; exec sleep 300`)
+	command := p.descendant()
+	p.finish("\n")
+	s.awaitLine("/job", 2)
+	check(t, syscall.Kill(command, syscall.SIGTERM))
+	p.wantExit(143).stdout.await("daemon")
+}
+
+func TestAnInnerLockThatBecomesADaemonIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	p := s.start("lock", "/job", "--", "sh", "-c", `setsid coord lock /job -- sh -c 'echo $$; exec sleep 300' & read line`)
+	job := p.descendant()
+	p.finish("\n")
+	s.awaitLine("/job"+nestedSuffix, 2)
+	ctx, session := s.open()
+	line, err := session.Mutex("/job").Participants(ctx)
+	check(t, err)
+	check(t, session.Evict(ctx, "/job", line[0].Token))
+	awaitEnd(t, job)
+	p.wantExit(exitLost).wantMessage("the outer coord no longer holds it")
+}
+
+func TestCronInsideAHolderOfItsPathIsRefused(t *testing.T) {
+	t.Parallel()
+	newSite(t, testserver.Etcd).start("lock", "/job", "--", "coord", "cron", "@daily", "/job", "--", "true").
+		wantExit(exitUsage).wantMessage("give it another path")
+}
+
+// The variable stands for a coord whose processes cannot be seen, as from a container.
+func TestAMarkInTheEnvironmentNamesOneHolder(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	token := s.lock("/job", "outer").Token()
+	for m, want := range map[mark]int{
+		markOf("/job", token, "outer"):   0,
+		markOf("/job", token+1, "outer"): exitBusy,
+		markOf("/job", token, "other"):   exitBusy,
+	} {
+		startProgram(t, s.url, "env", fmt.Sprint(marksVariable, "=", m, "@elsewhere"), binary, "lock", "-n", "/job", "--", "true").wantExit(want)
+	}
+}
