@@ -40,7 +40,7 @@ func manyPathsLeaveNoObjects(s *scene) {
 			})
 		}
 		f.Must(locks.Wait())
-		fixture.AwaitEqual(f, "the number of objects, with the session's", 1, func() int {
+		fixture.AwaitEqual(f, "the number of objects, with the session's and the one that names the cluster", 2, func() int {
 			names, err := s.Server.LeaseNames(f.Ctx, testserver.Account)
 			f.Must(err)
 			return len(names)
