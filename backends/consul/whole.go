@@ -17,7 +17,7 @@ import (
 )
 
 // Consul refuses to get a key that the token may not read, but it leaves that key out of
-// a listing. From 1.11 a header says so, except to the anonymous token. Otherwise only
+// a listing. Newer servers say so in a header, except to a request with no token. Otherwise only
 // the token's rights can show that a listing is whole.
 
 var errFiltered = fmt.Errorf("%w: Consul has left keys out of a listing, since the token may not read them", driver.ErrDenied)

@@ -8,7 +8,7 @@ import (
 	"github.com/coord/coord/internal/subtree"
 )
 
-// From 1.11, Consul says when it has left keys out.
+// Newer servers say when they have left keys out.
 func TestFilteredListingIsDenied(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
