@@ -37,7 +37,8 @@ func raise(highest *atomic.Uint64, index uint64) {
 	}
 }
 
-// mayGrant returns an error while a lock must not be taken. It takes others' timeouts to be like its own.
+// mayGrant returns an error while a lock must not be taken. It takes others' timeouts to be like
+// its own. Even joining must wait, since any write would hide the fall from other sessions.
 func (l *lease) mayGrant() error {
 	if lapse := l.memory.lapse.Load(); lapse != nil && time.Since(*lapse) < l.timeout {
 		return fmt.Errorf("%w: Consul has lost writes, as after a restore or a wipe, so no lock is taken for another %v, until any holder that it has forgotten has stopped",

@@ -59,6 +59,18 @@ func TestWaiterOutwaitsAForgottenHolder(t *testing.T) {
 	}
 }
 
+func TestNoEphemeralNodeJustAfterARestore(t *testing.T) {
+	t.Parallel()
+	s := &scene{Fixture: fixture.New(t, testserver.New(t, testserver.Consul, testserver.Options{}), patience)}
+	nodes := s.Open(coord.WithSessionTimeout(patience), coord.WithRetryPolicy(coord.RetryNTimes(0, time.Millisecond))).Nodes()
+	restore, err := s.Server.BackUp()
+	s.Must(err)
+	s.Must(fixture.ErrOf(s.Open().Nodes().Create(s.Ctx, "/claim", nil, coord.Ephemeral)))
+	s.WantErr(fixture.ErrOf(nodes.Get(s.Ctx, "/absent")), coord.ErrNoNode)
+	s.Must(restore())
+	s.wantErr(fixture.ErrOf(nodes.Create(s.Ctx, "/claim", nil, coord.Ephemeral)), coord.ErrUnavailable, "lost writes")
+}
+
 func TestAgentNamedCoordIsRefused(t *testing.T) {
 	t.Parallel()
 	s := &scene{Fixture: fixture.New(t, testserver.New(t, testserver.Consul, testserver.Options{Args: []string{"-node=coord"}}), patience)}
