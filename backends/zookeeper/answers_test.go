@@ -37,7 +37,7 @@ func TestALeaseResumesOnlyOnItsTerms(t *testing.T) {
 				}
 				return h, false
 			}}
-			lease, news := server.open(t, "a")
+			lease, news := server.open(t, 1)
 			_ = join(t, lease) // The server hangs up.
 			if got := afterBreak(t, news); !errors.Is(got, c.want) {
 				t.Errorf("the lease reports %v, want %v", got, c.want)
@@ -71,15 +71,15 @@ func TestOpenLeasePassesOverServersThatDoNotServe(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server := &fake{reply: hangUp, hello: func(n int32, _ string, _ int64) (hello, bool) {
+			server := &fake{reply: hangUp, hello: func(_ int32, addr string, _ int64) (hello, bool) {
 				h := welcome
-				if n == 1 {
+				if addr != "127.0.0.3:2181" {
 					h.Millis /= 2
 					change(&h)
 				}
 				return h, false
 			}}
-			if lease, _ := server.open(t, "a", "b", "c"); lease.Timeout() != time.Minute {
+			if lease, _ := server.open(t, 3); lease.Timeout() != time.Minute {
 				t.Errorf("the lease has the first server's timeout, %v", lease.Timeout())
 			}
 		})
@@ -92,7 +92,12 @@ func TestSilentServersAreNeverAskedToResume(t *testing.T) {
 	var broken atomic.Bool
 	var silenced atomic.Int32
 	server := &fake{
-		reply: func(int32) int32 { broken.Store(true); return 0 },
+		reply: func(op int32) int32 {
+			if op == opCreate {
+				broken.Store(true)
+			}
+			return 0
+		},
 		hello: func(_ int32, addr string, session int64) (hello, bool) {
 			silent := broken.Load() && silenced.Add(1) <= 2
 			if silent && session != 0 {
@@ -101,7 +106,30 @@ func TestSilentServersAreNeverAskedToResume(t *testing.T) {
 			return welcome, silent
 		},
 	}
-	lease, news := server.open(t, "a", "b", "c", "d", "e")
+	lease, news := server.open(t, 5)
+	_ = join(t, lease)
+	if err := afterBreak(t, news); err != nil {
+		t.Errorf("the lease reports %v, want it to resume", err)
+	}
+}
+
+// If the answer to that handshake were lost, the server could end the lease before its deadline.
+func TestAServerThatGrantsLessIsNeverAskedToResume(t *testing.T) {
+	t.Parallel()
+	var lowered atomic.Bool
+	var handshakes atomic.Int32
+	server := &fake{reply: hangUp, hello: func(_ int32, _ string, session int64) (hello, bool) {
+		h := welcome
+		if lowered.Load() && handshakes.Add(1) <= 2 { // The first two to be tried.
+			h.Millis /= 2
+			if session != 0 {
+				t.Error("a server that grants half the timeout was asked to resume the session")
+			}
+		}
+		return h, false
+	}}
+	lease, news := server.open(t, 3)
+	lowered.Store(true)
 	_ = join(t, lease)
 	if err := afterBreak(t, news); err != nil {
 		t.Errorf("the lease reports %v, want it to resume", err)
@@ -124,7 +152,7 @@ func TestEachErrorCodeHasItsClass(t *testing.T) {
 		for _, code := range codes {
 			t.Run(fmt.Sprint(code), func(t *testing.T) {
 				t.Parallel()
-				lease, _ := (&fake{reply: func(int32) int32 { return code }}).open(t, "a")
+				lease, _ := (&fake{reply: func(int32) int32 { return code }}).open(t, 1)
 				_, err := lease.(driver.Nodes).Create(patient(t), "/a/b", driver.CreateRequest{Ephemeral: true})
 				if driverr.InDoubt(err) != (class == nil) || class != nil && !errors.Is(err, class) {
 					t.Errorf("the error is %v, want the class %v", err, class)
@@ -145,7 +173,7 @@ func TestJoinGivesUpOnAPathThatKeepsVanishing(t *testing.T) {
 			return -8
 		}
 		return -101 // It does not.
-	}}).open(t, "a")
+	}}).open(t, 1)
 	if err := join(t, lease); !errors.Is(err, driver.ErrUnavailable) {
 		t.Errorf("after %d creates the error is %v, want ErrUnavailable", creates.Load(), err)
 	}
@@ -162,7 +190,7 @@ func TestRedialsBackOffFromAServerThatHangsUpAfterTheHandshake(t *testing.T) {
 	}}
 	start := time.Now()
 	// It succeeds only if it happens to see one of the connections.
-	if lease, err := server.connect(t, "a").OpenLease(ctx, func(error) {}); err == nil {
+	if lease, err := server.connect(t, 1).OpenLease(ctx, func(error) {}); err == nil {
 		defer lease.Close(ctx)
 	}
 	<-ctx.Done()

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -92,22 +93,28 @@ func (f *fake) serve(conn net.Conn, n int32, addr string) {
 	}
 }
 
-func (f *fake) connect(t *testing.T, servers ...string) driver.Conn {
+// connect gives the servers addresses, since names would be looked up. Nothing is sent to them.
+func (f *fake) connect(t *testing.T, hosts int) driver.Conn {
 	t.Helper()
+	var servers []string
+	for i := range hosts {
+		servers = append(servers, fmt.Sprint("127.0.0.", i+1))
+	}
 	conn, err := zookeeper.FromSettings(zookeeper.Settings{Servers: servers, Dial: f.dial}).
 		Connect(driver.Config{SessionTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(f.serving.Wait)
+	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
 
 // open returns a lease, and what it tells the core.
-func (f *fake) open(t *testing.T, servers ...string) (driver.Lease, <-chan error) {
+func (f *fake) open(t *testing.T, hosts int) (driver.Lease, <-chan error) {
 	t.Helper()
 	news := make(chan error, 1000)
-	lease, err := f.connect(t, servers...).OpenLease(patient(t), func(err error) {
+	lease, err := f.connect(t, hosts).OpenLease(patient(t), func(err error) {
 		select {
 		case news <- err:
 		default:

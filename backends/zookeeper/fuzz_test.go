@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"fmt"
@@ -109,6 +110,18 @@ func FuzzWireRead(f *testing.F) {
 			t.Errorf("%d bytes were held back, with the error %v", len(sent)-len(got), err)
 		case greetings != min(len(got), 1) || failures != 1:
 			t.Errorf("%d handshakes and %d failures after %d bytes", greetings, failures, len(got))
+		}
+	})
+}
+
+func FuzzProbeRead(f *testing.F) {
+	f.Add(frame(make([]byte, 30)...))
+	f.Add(frame(1, 2, 3))
+	f.Add([]byte{0xff, 0xff, 0xff, 0xff})
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		p := probe{greeted: &greeted{in: bufio.NewReader(bytes.NewReader(sent))}}
+		if got, err := p.readFrame(); err == nil && (len(got) < replyHeaderLen || !bytes.HasPrefix(sent, got)) {
+			t.Errorf("read %x of %x", got, sent)
 		}
 	})
 }

@@ -18,6 +18,7 @@ const (
 var (
 	errNotZooKeeper = errors.New("the server does not speak ZooKeeper's protocol")
 	errNotServing   = errors.New("the server is read-only, or turns clients away for now")
+	errNoSession    = errors.New("the server gave no session")
 )
 
 // A handshake is a server's answer to a connection.

@@ -9,19 +9,23 @@ import (
 	"net"
 	"time"
 
+	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/hedge"
 )
 
+func (c *conn) host(server int) onecluster.Host {
+	return onecluster.Host{Name: c.addrs[server], Addr: c.addrs[server]}
+}
+
 // dial connects to one of the servers.
-func (c *conn) dial(ctx context.Context, server int) (net.Conn, error) {
-	addr := c.addrs[server]
-	socket, err := c.dialTCP(ctx, "tcp", addr)
+func (c *conn) dial(ctx context.Context, host onecluster.Host) (net.Conn, error) {
+	socket, err := c.dialTCP(ctx, "tcp", host.Addr)
 	if err != nil || c.cfg.TLS == nil {
 		return socket, err
 	}
 	cfg := c.cfg.TLS.Clone()
-	host, _, _ := net.SplitHostPort(addr)
-	cfg.ServerName = cmp.Or(cfg.ServerName, host)
+	name, _, _ := net.SplitHostPort(host.Name)
+	cfg.ServerName = cmp.Or(cfg.ServerName, name)
 	secure := tls.Client(socket, cfg)
 	if err := secure.HandshakeContext(ctx); err != nil {
 		_ = socket.Close()
@@ -62,16 +66,16 @@ func (g *greeted) discard() {
 	_ = g.Close()
 }
 
-// greet starts a session on one server.
-func (c *conn) greet(ctx context.Context, server int) (*greeted, error) {
-	socket, err := c.dial(ctx, server)
+// greet starts a session on one server, or resumes the one that hello has.
+func (c *conn) greet(ctx context.Context, host onecluster.Host, hello handshake) (*greeted, error) {
+	socket, err := c.dial(ctx, host)
 	if err != nil {
 		return nil, err
 	}
-	g := &greeted{Conn: socket, server: server, in: bufio.NewReader(socket)}
+	g := &greeted{Conn: socket, in: bufio.NewReader(socket)}
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	sent := time.Now()
-	if _, err = socket.Write(handshake{timeout: c.cfg.SessionTimeout}.request()); err == nil {
+	if _, err = socket.Write(hello.request()); err == nil {
 		g.hello, err = peekHandshake(g.in)
 	}
 	g.hello.sent = sent
@@ -80,20 +84,30 @@ func (c *conn) greet(ctx context.Context, server int) (*greeted, error) {
 		err = ctx.Err()
 	case err != nil:
 	case g.hello.session == 0:
-		err = errNotServing
+		err = errNoSession
 	default:
 		return g, nil
 	}
 	_ = socket.Close()
-	return nil, fmt.Errorf("handshake with %s: %w", c.addrs[server], err)
+	return nil, fmt.Errorf("handshake with %s: %w", host, err)
 }
 
 // startSession starts a session on the first server to answer, beginning with the one
-// after the last that did.
-func (c *conn) startSession(ctx context.Context) (*greeted, error) {
+// after the last that did. It passes over a server that grants a timeout below atLeast.
+func (c *conn) startSession(ctx context.Context, atLeast time.Duration) (*greeted, error) {
 	last := int(c.turn.Load())
 	g, err := hedge.First(ctx, len(c.addrs), func(ctx context.Context, i int) (*greeted, error) {
-		return c.greet(ctx, (last+1+i)%len(c.addrs))
+		server := (last + 1 + i) % len(c.addrs)
+		g, err := c.greet(ctx, c.host(server), handshake{timeout: c.cfg.SessionTimeout})
+		if err != nil {
+			return nil, err
+		}
+		if g.hello.timeout < atLeast {
+			g.discard()
+			return nil, fmt.Errorf("%s would cut the session timeout from %v to %v; give all servers the same maxSessionTimeout", c.addrs[server], atLeast, g.hello.timeout)
+		}
+		g.server = server
+		return g, nil
 	}, (*greeted).discard)
 	if err == nil {
 		c.turn.Store(int64(g.server))
@@ -101,18 +115,19 @@ func (c *conn) startSession(ctx context.Context) (*greeted, error) {
 	return g, err
 }
 
-// dialServing connects to a server that has a quorum, to resume a session there.
+// findServing returns a server that has a quorum, to resume a session there.
 //
 // That handshake cannot be tried on several servers at once: a late one would take
-// the session away from the link in use. So throwaway sessions find the server.
-func (c *conn) dialServing(ctx context.Context) (net.Conn, error) {
+// the session away from the link in use. So throwaway sessions find the server. They also
+// show a server that would shorten the timeout, and so could end the lease before its deadline.
+func (c *conn) findServing(ctx context.Context, timeout time.Duration) (onecluster.Host, error) {
 	if len(c.addrs) == 1 {
-		return c.dial(ctx, 0)
+		return c.host(0), nil
 	}
-	scout, err := c.startSession(ctx)
+	scout, err := c.startSession(ctx, timeout)
 	if err != nil {
-		return nil, err
+		return onecluster.Host{}, err
 	}
 	scout.discard()
-	return c.dial(ctx, scout.server)
+	return c.host(scout.server), nil
 }

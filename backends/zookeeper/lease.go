@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -32,6 +33,7 @@ type lease struct {
 	parked      func() // says that the client has seen that
 	dropClient  func()
 	calls       sync.WaitGroup
+	turnedAway  atomic.Bool // a server has hung up on the last handshake
 
 	// Used by the client's goroutines alone.
 	first    *greeted // until the client has taken it
@@ -47,9 +49,13 @@ type lease struct {
 }
 
 func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
-	first, err := c.startSession(ctx)
+	first, err := c.startCheckedSession(ctx)
 	if err != nil {
 		return nil, driver.NotSent(err)
+	}
+	if err := c.checkHistory(ctx, c.host(first.server)); err != nil {
+		first.discard()
+		return nil, driver.NotApplied(err)
 	}
 	l := &lease{
 		conn: c, notify: notify, traffic: newTraffic(), budget: newBudget(), hello: first.hello, first: first,
@@ -124,7 +130,11 @@ func (l *lease) Close(ctx context.Context) error {
 		return nil
 	}
 
-	socket, err := l.dialServing(ctx)
+	host, err := l.findServing(ctx, 0)
+	if err != nil {
+		return driver.NotSent(err)
+	}
+	socket, err := l.dial(ctx, host)
 	if err != nil {
 		return driver.NotSent(err)
 	}

@@ -28,6 +28,9 @@ func (l *lease) Add(ctx context.Context, path string, req driver.JoinRequest) (d
 
 // join returns the new entry as line[own]. Unless whole is set, the line may have no other.
 func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, whole bool) (line []driver.Entry, own int, err error) {
+	if err := l.ensembles.Err(); err != nil {
+		return nil, -1, err
+	}
 	dir, own := l.full(path), -1
 	if req.Try > 0 {
 		if line, own, err = l.findJoined(ctx, dir, req.ID); err == nil && own >= 0 {

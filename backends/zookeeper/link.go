@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -81,6 +82,19 @@ func (l *lease) pause() {
 	}
 }
 
+// dialToResume connects to a server for the lease's next handshake.
+func (l *lease) dialToResume(ctx context.Context) (net.Conn, error) {
+	host, err := l.findServing(ctx, l.hello.timeout)
+	if err != nil {
+		return nil, err
+	}
+	// A server hangs up on a client that has seen a later zxid than its own, until it has caught up.
+	if l.turnedAway.Swap(false) {
+		_ = l.checkHistory(ctx, host) // If this server does not answer, the handshake will show that.
+	}
+	return l.dial(ctx, host)
+}
+
 // redial gives the client its next connection.
 func (l *lease) redial(string, string, time.Duration) (net.Conn, error) {
 	l.pause()
@@ -95,7 +109,7 @@ func (l *lease) redial(string, string, time.Duration) (net.Conn, error) {
 	var socket net.Conn = first
 	var err error
 	if first == nil {
-		socket, err = l.dialServing(ctx)
+		socket, err = l.dialToResume(ctx)
 	}
 	if err != nil {
 		cancel()
@@ -123,10 +137,13 @@ func (l *lease) redial(string, string, time.Duration) (net.Conn, error) {
 		}
 		return l.linkUp(k, h)
 	}, k.watches.set, func(err error) {
+		if errors.Is(err, io.EOF) && ctx.Err() == nil { // The handshake has not been answered.
+			l.turnedAway.Store(true)
+		}
 		k.fail(err)
 		cancel()
 	})
-	k.wire.covered = k.watches.covers
+	k.wire.covered, k.wire.sawZxid = k.watches.covers, l.history.saw
 	l.current = k
 	return k.wire, nil
 }

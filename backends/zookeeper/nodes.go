@@ -83,6 +83,9 @@ func flagsOf(ephemeral, sequential bool) (flags int32) {
 }
 
 func (l *lease) Create(ctx context.Context, path string, req driver.CreateRequest) (string, error) {
+	if err := l.ensembles.Err(); err != nil {
+		return "", err
+	}
 	namespace := l.cfg.Namespace
 	node := zk.CreateRequest{Path: namespace + path, Data: req.Data, Acl: l.aclOfNode(req.Ephemeral), Flags: flagsOf(req.Ephemeral, req.Sequential)}
 	var made string
@@ -135,6 +138,9 @@ func (l *lease) Set(ctx context.Context, path string, data []byte, cond driver.C
 }
 
 func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) error {
+	if err := l.ensembles.Err(); err != nil {
+		return err
+	}
 	path = l.full(path)
 	node := &zk.DeleteRequest{Path: path, Version: versionOf(cond.Version)}
 	_, err := l.guarded(ctx, small, cond, node)

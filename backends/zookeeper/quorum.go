@@ -62,6 +62,9 @@ type renewal struct{ sent, confirmed time.Time }
 // after that comes back behind the heartbeat, and the confirmation then travels behind
 // the report. A handshake goes to the leader itself, and needs only the confirmation.
 func (l *lease) Renew(ctx context.Context) (time.Time, error) {
+	if err := l.ensembles.Err(); err != nil {
+		return time.Time{}, err
+	}
 	k, err := l.awaitLink(ctx)
 	if err != nil {
 		return time.Time{}, err

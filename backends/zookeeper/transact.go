@@ -27,6 +27,9 @@ type transaction struct {
 }
 
 func (l *lease) Transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {
+	if err := l.ensembles.Err(); err != nil {
+		return nil, err
+	}
 	for i, step := range steps {
 		if _, name := names.Split(step.Path); name == pinName {
 			return nil, &driver.StepError{Index: i, Err: errPinName}

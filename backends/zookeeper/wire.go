@@ -31,12 +31,16 @@ const (
 	opGetData       = 4
 	opSync          = 9
 	opGetChildren2  = 12
+	opCheck         = 13
+	opMulti         = 14
 	opRemoveWatches = 18
+	opAuth          = 100
 	opGetEphemerals = 103
 	opAddWatch      = 106
 	opClose         = math.MaxUint32 - 10 // -11
 
 	// The client's negative xids are -1 and -2, so ours lie below those.
+	authXid  = math.MaxUint32 - 3 // -4, which the server expects
 	closeXid = math.MaxUint32 - 99
 	ownXids  = 1 << 31 // the lowest of ask's, which has 1<<30
 
@@ -130,6 +134,7 @@ type wire struct {
 	shaken  func(handshake) error  // an error keeps the handshake from the client
 	watched func(topic)            // the server has set a watch
 	covered func(path string) bool // a recursive watch stands in for one on the path's data; may be nil
+	sawZxid func(uint64)           // is given that of each reply; may be nil
 	failed  func(error)
 	closed  chan struct{} // the server has confirmed closeSession
 
@@ -243,6 +248,9 @@ func (w *wire) inspect() error {
 		return errNotZooKeeper
 	}
 	xid, code := binary.BigEndian.Uint32(head[4:]), int32(binary.BigEndian.Uint32(head[16:]))
+	if w.sawZxid != nil {
+		w.sawZxid(binary.BigEndian.Uint64(head[8:]))
+	}
 	w.mu.Lock()
 	t, answer := w.tapped[xid], w.asked[xid]
 	delete(w.tapped, xid)

@@ -28,6 +28,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/address"
 )
 
@@ -80,6 +81,7 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 	}
 	c := &conn{cfg: cfg, addrs: cfg.Addrs("2181"), dialTCP: b.Dial, acl: b.ACL}
 	c.turn.Store(rand.Int64N(int64(len(c.addrs)))) // Clients spread over the ensemble.
+	c.ensembles = onecluster.New(c.askEnsemble)
 	if c.dialTCP == nil {
 		c.dialTCP = new(net.Dialer).DialContext
 	}
@@ -120,12 +122,19 @@ type conn struct {
 	dialTCP func(ctx context.Context, network, addr string) (net.Conn, error)
 	acl     []zk.ACL
 
+	ensembles *onecluster.Check
+	roster    roster
+	history   history
+
 	maxEphemeral                             int
 	cannotList, cannotUnwatch, cannotRecurse atomic.Bool // a server has lacked the operation
 }
 
-// Close has nothing to do: each lease has a client of its own.
-func (c *conn) Close() error { return nil }
+// Close has little to do: each lease has a client of its own.
+func (c *conn) Close() error {
+	c.ensembles.Close()
+	return nil
+}
 
 // full returns a path as the server knows it.
 func (c *conn) full(path string) string {

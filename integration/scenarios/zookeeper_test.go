@@ -105,7 +105,8 @@ func TestCandidatesThatMayNotJoinSaySo(t *testing.T) {
 // GetChildrenHitsNoNode, KillServerThenCloseShouldElectNewLeader
 func TestCandidatesRebuildThePathOnAnEmptyServer(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testserver.New(t, testserver.ZooKeeper, testserver.Options{}))
+	// After a wipe, sessions stay out of line for the longest timeout that the server grants.
+	s := newScene(t, testserver.New(t, testserver.ZooKeeper, testserver.Options{Args: []string{"maxSessionTimeout=3000"}}))
 	s.witness = sync.OnceValue(func() *actor { return s.actor(mortal) })
 	late := s.actor(mortal)
 	old := late.latch(coord.LatchConfig{ID: "old"})

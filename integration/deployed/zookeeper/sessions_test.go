@@ -80,6 +80,8 @@ func TestLocalSessions(t *testing.T) {
 	t.Run("upgraded", func(t *testing.T) {
 		s := private(t, testserver.Options{Cluster: true, Args: []string{"localSessionsEnabled=true", "localSessionsUpgradingEnabled=true"}})
 		addrs := s.Server.Addrs()
+		all := s.Open() // Its hosts know nothing of each other's local sessions, and are one ensemble all the same.
+		defer func() { s.lock(all, "/all") }()
 		for i := range addrs {
 			holder, rival := s.OpenAt(addrs[i:i+1]), s.OpenAt([]string{addrs[(i+1)%len(addrs)]})
 			s.lock(holder, "/lock")
