@@ -102,8 +102,8 @@ func (l *lease) identify(ctx context.Context, dir, child string) (string, error)
 		return "", err
 	}
 	// kazoo alone can be told to make its entry persistent.
-	isKazoos := kazooPrefix.MatchString(child[:len(child)-sequenceLen]) && !node.has(ownMark) && !isMarked(node.Stat)
-	if isEphemeral(node.Stat) || isKazoos {
+	isKazoos := kazooPrefix.MatchString(child[:len(child)-sequenceLen]) && !isMarked(node.Stat)
+	if !node.has(ownMark) && (isEphemeral(node.Stat) || isKazoos) {
 		return foreignName(child, node.Czxid), nil
 	}
 	return "", nil

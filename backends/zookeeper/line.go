@@ -81,7 +81,7 @@ func (l *lease) createEntry(ctx context.Context, dir string, req driver.JoinRequ
 	l.mu.Unlock()
 
 	var made string
-	create := l.create(ctx, small, barrier, zk.CreateRequest{Path: barrier.path, Data: req.Data, Acl: marked(l.acl, ownMark), Flags: flags}, &made)
+	create := l.create(ctx, small, barrier, zk.CreateRequest{Path: barrier.path, Data: req.Data, Acl: l.ownACL(), Flags: flags}, &made)
 	var children []string
 	listErr := await(ctx, written)
 	if listErr == nil && whole && !create.failed() {

@@ -14,7 +14,7 @@ import (
 // it in the node's ACL, with an entry that gives no rights. That is written with the node, and
 // costs no request. The scheme is ip, since a server can be set to refuse digest.
 var (
-	// ownMark is on our persistent nodes and our entries.
+	// ownMark is on our nodes and entries, none of which is a container.
 	ownMark = zk.ACL{Scheme: "ip", ID: "0.0.0.0"}
 	// containerMark is on our containers.
 	containerMark = zk.ACL{Scheme: "ip", ID: "0.0.0.1"}
@@ -26,19 +26,14 @@ func unmarked(acl []zk.ACL) []zk.ACL {
 
 func marked(acl []zk.ACL, mark zk.ACL) []zk.ACL { return append(unmarked(acl), mark) }
 
-// aclOfNode returns the ACL of a new data node.
-func (c *conn) aclOfNode(ephemeral bool) []zk.ACL {
-	if ephemeral {
-		return c.acl
-	}
-	return marked(c.acl, ownMark)
-}
+// ownACL returns the ACL of a new node or entry.
+func (c *conn) ownACL() []zk.ACL { return marked(c.acl, ownMark) }
 
 // markPersistent raises the ACL version of a new, empty node. That tells it from a lock's
 // container in a listing, which shows no ACL. If it fails, the node may be taken for one.
 func (l *lease) markPersistent(ctx context.Context, path string) {
 	_ = l.do(ctx, small, nil, func() error {
-		_, err := l.client.SetACL(path, l.aclOfNode(false), 0)
+		_, err := l.client.SetACL(path, l.ownACL(), 0)
 		return err
 	})
 }

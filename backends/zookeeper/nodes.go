@@ -87,7 +87,7 @@ func (l *lease) Create(ctx context.Context, path string, req driver.CreateReques
 		return "", err
 	}
 	namespace := l.cfg.Namespace
-	node := zk.CreateRequest{Path: namespace + path, Data: req.Data, Acl: l.aclOfNode(req.Ephemeral), Flags: flagsOf(req.Ephemeral, req.Sequential)}
+	node := zk.CreateRequest{Path: namespace + path, Data: req.Data, Acl: l.ownACL(), Flags: flagsOf(req.Ephemeral, req.Sequential)}
 	var made string
 	create := func() error {
 		for range maxReapings {

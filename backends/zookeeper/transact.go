@@ -225,7 +225,7 @@ func (t *transaction) operations() (ops []any, opOf []int) {
 		opOf = append(opOf, len(ops))
 		switch step.Action {
 		case driver.CreateNode:
-			ops = append(ops, &zk.CreateRequest{Path: t.cfg.Namespace + step.Path, Data: notNull(step.Data), Acl: t.aclOfNode(step.Ephemeral), Flags: flagsOf(step.Ephemeral, step.Sequential)})
+			ops = append(ops, &zk.CreateRequest{Path: t.cfg.Namespace + step.Path, Data: notNull(step.Data), Acl: t.ownACL(), Flags: flagsOf(step.Ephemeral, step.Sequential)})
 		case driver.SetNode:
 			ops = append(ops, &zk.SetDataRequest{Path: path, Data: notNull(step.Data), Version: version})
 		case driver.DeleteNode:
