@@ -77,6 +77,26 @@ func (l countsByPath) Join(ctx context.Context, path string, req driver.JoinRequ
 	return line, err
 }
 
+type findsNoneAbove struct{ soundMover }
+
+func (l findsNoneAbove) finder() driver.SignpostFinder { return l.Lease.(driver.SignpostFinder) }
+
+func (l findsNoneAbove) Namespace() string { return l.finder().Namespace() }
+
+func (l findsNoneAbove) WriteSignpostAt(ctx context.Context, path string, next driver.Signpost) error {
+	return l.finder().WriteSignpostAt(ctx, path, next)
+}
+
+func (l findsNoneAbove) FindSignposts(ctx context.Context, namespaces []string) ([]driver.FoundSignpost, error) {
+	found, err := l.finder().FindSignposts(ctx, namespaces)
+	for i := range found {
+		if len(namespaces[i]) < len(l.Namespace()) {
+			found[i] = driver.FoundSignpost{}
+		}
+	}
+	return found, err
+}
+
 func TestBrokenMoversAreRejected(t *testing.T) {
 	for _, test := range []struct {
 		name            string
@@ -90,6 +110,8 @@ func TestBrokenMoversAreRejected(t *testing.T) {
 		{"a stale copy is written", movingAs[writesStaleTrees], "Moves/WriteTree/Stale", "a stale WriteTree"},
 		{"a sequence is not raised", movingAs[raisesNoSequence], "Moves/WriteTree", "after RaiseSequence came"},
 		{"a sequence is not read", movingAs[readsNoSequence], "Moves/ReadTree", "ReadTree has returned"},
+		{"no signpost above is found", movingAs[findsNoneAbove], "Moves/Signpost/Others", "the signpost of"},
+		{"a session inside goes on", movingAs[findsNoneAbove], "Moves/Move/Overlap", "locking from inside"},
 		{"a path counts for itself", movingAs[countsByPath], "Moves/OneCount", "on another path"},
 	} {
 		t.Run(test.name, func(t *testing.T) {

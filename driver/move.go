@@ -9,9 +9,9 @@ import "context"
 // Its tokens, and any nodes' Created, must all come from one rising count: each is above
 // every one that the namespace had before, on any path.
 type Mover interface {
-	// ReadSignpost reflects every write that finished before the call. It is called for each
-	// lease, so it should be one request that needs no more rights than listing a line. If a
-	// denial shows that there is a signpost, the error matches ErrExists as well.
+	// ReadSignpost reflects every write that finished before the call. Unless the lease is a
+	// [SignpostFinder], it is called every few seconds, so it should be one request. A denial
+	// is ErrDenied. If it shows that there is a signpost, the error matches ErrExists as well.
 	ReadSignpost(ctx context.Context) (Signpost, error)
 	// WriteSignpost stores next.Data, which differs from what is there, or else fails with
 	// ErrBadVersion if the signpost is no longer at next.Version. Where the server has
@@ -26,6 +26,28 @@ type Signpost struct {
 	Data []byte
 	// Version is zero if there is none. Each write gives it one that it has never had.
 	Version uint64
+}
+
+// SignpostFinder is implemented by a [Mover] whose namespaces can overlap, so that "/b" in the
+// namespace "/a" is "/a/b" in none. Without it, a session does not learn of the move of a
+// namespace inside or around its own.
+type SignpostFinder interface {
+	// Namespace returns the lease's namespace, less any leading part that no other can overlap,
+	// such as a database. It is empty for the one that has all others inside it.
+	Namespace() string
+	// FindSignposts returns the signpost of each namespace, which is named as Namespace does.
+	// Each reflects every write that finished before the call, even if the server that was
+	// asked has lost its quorum. It is called every few seconds.
+	FindSignposts(ctx context.Context, namespaces []string) ([]FoundSignpost, error)
+	// WriteSignpostAt is WriteSignpost for the namespace at a path inside the lease's own.
+	WriteSignpostAt(ctx context.Context, path string, next Signpost) error
+}
+
+// A FoundSignpost is a signpost, or the reason why the account may not read it.
+type FoundSignpost struct {
+	Signpost
+	// Denial is nil, or matches ErrDenied.
+	Denial error
 }
 
 // Copier is implemented by a [Mover] with [Transactor] whose nodes can come along in a

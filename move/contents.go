@@ -1,20 +1,18 @@
 package move
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
-	"github.com/coord/coord/internal/names"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -85,6 +83,23 @@ func contentsOfBoth(ctx context.Context, from, to *visitor) (source, target cont
 
 func (c contents) paths() []string { return slices.Sorted(maps.Keys(c.Nodes)) }
 
+// changeSince returns a node that has been written since an earlier reading. Parents that
+// exist only for lines come and go by themselves, and do not count.
+func (c contents) changeSince(earlier contents) (path string, found bool) {
+	for path, node := range c.Nodes {
+		old, existed := earlier.Nodes[path]
+		if !node.Scaffold && (!existed || old.Created != node.Created || old.Version != node.Version || !bytes.Equal(old.Data, node.Data)) {
+			return path, true
+		}
+	}
+	for path, old := range earlier.Nodes {
+		if _, exists := c.Nodes[path]; !exists && !old.Scaffold && !old.Ephemeral {
+			return path, true
+		}
+	}
+	return "", false
+}
+
 // users names the entries and ephemeral nodes, each of which has a live session behind it.
 func (c contents) users() (users []string) {
 	where := ""
@@ -128,26 +143,6 @@ func (c contents) requireNoneInside() error {
 	for _, path := range slices.Sorted(maps.Keys(c.Signposts)) {
 		if post, err := signpost.Parse(driver.Signpost{Data: c.Signposts[path], Version: 1}); err != nil || !post.Idle() {
 			return overlap(c.of, c.of.side.Driver.Namespace+path)
-		}
-	}
-	return nil
-}
-
-// requireNoneAbove is requireNoneInside for the namespaces around this one, as far as its
-// account may look at them.
-func (v *visitor) requireNoneAbove(ctx context.Context) error {
-	for side := v.side; !side.AtRoot(); {
-		namespace, _ := names.Split(side.Driver.Namespace)
-		side.Driver.Namespace = strings.TrimSuffix(namespace, "/")
-		above := &visitor{name: v.name, side: side}
-		post, err := above.open(ctx)
-		switch above.close(); {
-		case signpost.OutOfSight(err):
-		case errors.Is(err, core.ErrInvalid): // The driver has no such namespace, as above a database.
-		case err != nil:
-			return err
-		case !post.Idle():
-			return overlap(v, namespace)
 		}
 	}
 	return nil

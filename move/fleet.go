@@ -15,7 +15,7 @@ import (
 const checkWait = 5 * time.Second
 
 // awaitReady fails unless every session that FROM has now becomes ready, or ends.
-func (a *attempt) awaitReady(ctx context.Context) error {
+func (a *attempt) awaitReady(ctx context.Context, progress func(Progress)) error {
 	if _, err := a.from.outwaitOverdue(ctx, signpost.Passes); err != nil {
 		return err
 	}
@@ -23,16 +23,15 @@ func (a *attempt) awaitReady(ctx context.Context) error {
 	for began := time.Now(); ; {
 		asked := time.Now()
 		passes, err := a.from.passes(ctx, a.move.ID)
-		if err != nil || len(passes) == 0 {
+		if a.result.Sessions = len(passes); err != nil || len(passes) == 0 {
 			return err
 		}
 		if newest == 0 {
 			newest = passes[len(passes)-1].entry.Token
 		}
 		total := len(passes)
-		a.result.Sessions = total
 		passes = slices.DeleteFunc(passes, func(p pass) bool { return p.Ready || p.entry.Token > newest })
-		a.opts.Progress(Progress{Checking, total - len(passes), total})
+		progress(Progress{Checking, total - len(passes), total})
 		if len(passes) == 0 || time.Since(began) > checkWait || slices.ContainsFunc(passes, func(p pass) bool { return p.Trouble != troubleUnchecked }) {
 			return stragglersAmong(passes, func(p pass) string { return p.Trouble })
 		}
@@ -88,8 +87,18 @@ func stillIn(line []driver.Entry, passes []pass) []pass {
 // rest paces a wait that polls. It is short at first, when the fleet is about to go on, and
 // leaves a slow server more time than a listing has taken.
 func rest(ctx context.Context, began, asked time.Time) error {
+	return sleepUntil(ctx, time.Now().Add(max(min(time.Since(began)/8, 250*time.Millisecond), 2*time.Since(asked), 5*time.Millisecond)))
+}
+
+// noticeEnds returns when no lease relies any more on a reading of the signposts from before
+// now. It allows for a clock that runs a little faster than a session's.
+func noticeEnds(ctx context.Context) time.Time {
+	return time.Now().Add(signpost.Notice(ctx) * 51 / 50)
+}
+
+func sleepUntil(ctx context.Context, t time.Time) error {
 	select {
-	case <-time.After(max(min(time.Since(began)/8, 250*time.Millisecond), 2*time.Since(asked), 5*time.Millisecond)):
+	case <-time.After(time.Until(t)):
 	case <-ctx.Done():
 	}
 	return ctx.Err()

@@ -73,7 +73,7 @@ func withoutNodes(l driver.Lease) driver.Lease {
 func TestABackendWithoutNodesTakesOnlyLocks(t *testing.T) {
 	inBubble(t, func(s *scene) {
 		m := move.New(move.Side{URL: s.from}, side(s.to, withoutNodes))
-		plain := s.OpenURL(s.from)
+		plain := s.bare(s.from)
 		s.create(plain, "/n", "")
 		s.wantText(m.Start(s.Ctx, move.Options{}), move.ErrConflict, `"/n"`, "cannot take any")
 		s.Must(plain.Nodes().Delete(s.Ctx, "/n"))

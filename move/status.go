@@ -36,8 +36,8 @@ type Status struct {
 	Stage Stage
 	// From and To are the URLs that the move was started with, less their credentials and parameters.
 	From, To string
-	// Sessions are those on FROM that have been opened, or have lost a lease, since the start.
-	// Older ones, those that may only read and other clients cannot be seen.
+	// Sessions are those on FROM. One that was opened before the start shows within a few seconds.
+	// Those that may only read, those of other namespaces and other clients cannot be seen.
 	Sessions []Session
 	// ToErr says why TO could not be read, or is not the other side of the move.
 	ToErr error

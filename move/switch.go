@@ -21,7 +21,7 @@ type Phase string
 const (
 	// Checking waits for any other command, and for the sessions to be ready.
 	Checking Phase = "checking"
-	// Copying copies the nodes while the fleet is at work.
+	// Copying copies the nodes while the fleet is at work, and lasts until every session knows of the switch.
 	Copying Phase = "copying"
 	// Stopping waits for the sessions to close their leases.
 	Stopping Phase = "stopping"
@@ -45,10 +45,14 @@ type Result struct {
 	Sessions, Nodes int
 	// Behind has the nodes whose sequences were left alone.
 	Behind []string
+	// Untold names the namespaces around FROM and TO in which the account may not leave a note.
+	// Their sessions do not learn of the move, and must not use the paths that have moved.
+	Untold []string
 }
 
 // Switch pauses the fleet, copies the nodes, and sends the fleet on to TO. It returns nil
-// once TO is live, also if it was already. It waits for any other switch to end first.
+// once TO is live, also if it was already. It waits for any other switch to end first. Before the
+// pause it gives every session about ten seconds to learn of the switch, and copies meanwhile.
 //
 // A session that is not ready, or any other client that has an entry or an ephemeral node,
 // makes it fail with a *[StragglerError]. After any failure before its commit, the fleet
@@ -98,7 +102,8 @@ type attempt struct {
 	cargo    *cargo
 	target   signpost.Post // as this attempt has claimed it
 	manifest *manifest
-	copied   load // what TO has
+	source   contents // FROM's, as last copied
+	copied   load     // what TO has
 	paused   time.Time
 	result   Result
 }
@@ -158,15 +163,41 @@ func (a *attempt) advance(m *signpost.Move, from, to signpost.Stage) error {
 
 // prepare does all that can be done before the pause.
 func (a *attempt) prepare(ctx context.Context) error {
-	if err := a.awaitReady(ctx); err != nil {
+	if err := a.awaitReady(ctx, a.opts.Progress); err != nil {
 		return err
 	}
-	if err := cmp.Or(a.from.requireNoneAbove(ctx), a.to.requireNoneAbove(ctx)); err != nil {
-		return err
+	for _, v := range []*visitor{a.from, a.to} {
+		untold, err := v.announce(ctx, requireIdle)
+		if err != nil {
+			return err
+		}
+		for _, namespace := range untold {
+			a.result.Untold = append(a.result.Untold, fmt.Sprintf("%q on %s", namespace, v.name))
+		}
 	}
 	if err := a.claimTo(ctx); err != nil {
 		return err
 	}
+	noticed := noticeEnds(ctx)
+	if err := a.firstCopy(ctx); err != nil {
+		return err
+	}
+	// Safety: after this, a session that has no pass is granted nothing that the pause could miss.
+	if err := sleepUntil(ctx, noticed); err != nil {
+		return err
+	}
+	if err := a.awaitReady(ctx, func(Progress) {}); err != nil { // Those from before the start have a pass by now.
+		return err
+	}
+	source, err := a.from.contents(ctx) // What has changed during the wait must not lengthen the pause.
+	if err != nil {
+		return err
+	}
+	return a.copy(ctx, Copying, source)
+}
+
+// firstCopy carries on from whatever an earlier attempt has left on TO.
+func (a *attempt) firstCopy(ctx context.Context) error {
 	a.cargo = &cargo{a.opts, a.to, a.move.Began, map[string]bool{}}
 	a.opts.Progress(Progress{Phase: Copying})
 	source, target, err := contentsOfBoth(ctx, a.from, a.to)
@@ -216,7 +247,7 @@ func (a *attempt) copy(ctx context.Context, phase Phase, source contents) error 
 		return err
 	}
 	p := newPlan(a.copied.nodes, l.nodes)
-	a.copied = l
+	a.copied, a.source = l, source
 	return a.manifest.carryOut(ctx, p, a.target.Version, func(done, total int) { a.opts.Progress(Progress{phase, done, total}) })
 }
 
@@ -235,7 +266,34 @@ func (a *attempt) catchUp(ctx context.Context) error {
 	if err = cmp.Or(err, stragglers(source.users()), intact.Wait()); err != nil {
 		return err
 	}
-	return a.copy(ctx, CatchingUp, source)
+	return a.copyUntilSettled(ctx, source)
+}
+
+// maxReadings bounds those of one catching up. Only a client that is still at work needs so many.
+const maxReadings = 8
+
+// copyUntilSettled copies until two readings of FROM agree. A reading need not show one moment,
+// and a write that was sent long ago can still land, so one alone might have half a transaction.
+func (a *attempt) copyUntilSettled(ctx context.Context, source contents) error {
+	for readings := 1; ; readings++ {
+		changed, found := source.changeSince(a.source)
+		if !found {
+			return a.copy(ctx, CatchingUp, source)
+		}
+		if readings == maxReadings {
+			return stragglers([]string{fmt.Sprintf("a client that goes on writing %q on FROM", changed)})
+		}
+		var next contents
+		var reading errgroup.Group
+		reading.Go(func() (err error) {
+			next, err = a.from.contents(ctx)
+			return err
+		})
+		if err := cmp.Or(a.copy(ctx, CatchingUp, source), reading.Wait()); err != nil {
+			return err
+		}
+		source = next
+	}
 }
 
 // seal tells TO that the copy is whole, and then takes the manifest away.

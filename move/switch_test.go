@@ -163,8 +163,9 @@ func TestSwitchWaitsForHolders(t *testing.T) {
 				inBubble(t, func(s *scene) {
 					s.start()
 					hold, stop := take(s, s.OpenURL(s.pair()))
-					promised, switched := hold.Deadline(), s.switchLater()
+					switched := s.switchLater()
 					fixture.Receive(s.Fixture, hold.Context().Done(), "the hold's end")
+					promised := hold.Deadline()
 					s.WantErr(hold.Err(), coord.ErrLost)
 					time.Sleep(timeout / 2)
 					s.wantPending(switched, "Switch")
@@ -223,12 +224,12 @@ func TestStragglersStopTheSwitch(t *testing.T) {
 		"mistyped TO":      {nil, func(s *scene) coord.Session { return s.OpenURL(s.pair() + "x") }, "TO is not the other side"},
 		"named by process": {nil, func(s *scene) coord.Session { return s.OpenURL(s.from) }, self},
 		"older lock": {func(s *scene) coord.Session {
-			old := s.OpenURL(s.from)
+			old := s.bare(s.from)
 			s.lock(old, "/job")
 			return old
 		}, nil, `"tester" at "/job" on FROM`},
 		"older ephemeral node": {func(s *scene) coord.Session {
-			old := s.OpenURL(s.from)
+			old := s.bare(s.from)
 			s.create(old, "/member", "", coord.Ephemeral)
 			return old
 		}, nil, `node "/member" on FROM`},
@@ -286,6 +287,7 @@ func TestTheWrongSideIsRefusedWithTheURLToUse(t *testing.T) {
 	inBubble(t, func(s *scene) {
 		s.wantText(fixture.ErrOf(s.TryOpenURL(s.pair())), coord.ErrRefused, "coord move start")
 		idle := s.OpenURL(s.from)
+		memory.Disconnect(idle)
 		s.start()
 		s.wantText(fixture.ErrOf(s.TryOpenURL(s.to)), coord.ErrMoved, `"`+s.pair()+`"`)
 		s.wantText(fixture.ErrOf(s.TryOpenURL(s.to+" to "+s.from)), coord.ErrMoved, `"`+s.pair()+`"`)
@@ -294,8 +296,7 @@ func TestTheWrongSideIsRefusedWithTheURLToUse(t *testing.T) {
 		s.wantText(fixture.ErrOf(s.TryOpenURL(s.from)), coord.ErrMoved, `"`+s.to+`"`)
 		s.wantText(fixture.ErrOf(s.TryOpenURL(s.pair()+"x")), coord.ErrMoved, `"`+s.to+`"`)
 
-		memory.Expire(idle)
-		synctest.Wait()
+		memory.Reconnect(idle)
 		s.wantText(fixture.ErrOf(idle.Mutex("/job").Lock(s.Ctx)), coord.ErrMoved, s.to)
 	})
 }
@@ -337,9 +338,10 @@ func TestAnInterruptedSwitchEndsThePauseAtOnce(t *testing.T) {
 		s.start()
 		session := s.OpenURL(s.pair())
 		ctx, interrupt := context.WithCancel(s.Ctx)
-		began := time.Now()
+		var began time.Time
 		_, err := s.move().Switch(ctx, move.Options{Progress: func(p move.Progress) {
 			if p.Phase == move.Committing {
+				began = time.Now()
 				interrupt()
 			}
 		}})

@@ -18,8 +18,8 @@ const MaxAbove = signpost.Limit / 2
 // it had to change anything. It is for servers that were wiped or restored from a backup,
 // whose tokens the resources would refuse.
 //
-// A session learns of it with its next lease, so stop the fleet first. If there is any lock
-// entry or ephemeral node, it fails with a *[StragglerError].
+// If there is any lock entry or ephemeral node, it fails with a *[StragglerError]. Sessions that
+// are open take a new lease when they learn of the raise, and it waits about ten seconds for that.
 func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ error) {
 	resolved, err := side.resolve(driver.Config{})
 	if err == nil && above > MaxAbove {
@@ -33,11 +33,16 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 	if _, err := v.open(ctx); err != nil {
 		return false, err
 	}
+	if err := v.requireNoMoveNearby(ctx); err != nil {
+		return false, err
+	}
 	next, err := v.drawToken(ctx)
 	if err != nil {
 		return false, err
 	}
+	var base uint64
 	err = v.update(ctx, func(p *signpost.Post) error {
+		base = p.Numbering.Base
 		switch d, a := p.Departure, p.Arrival; {
 		case d.Stage == signpost.Moved:
 			return conflictf("the namespace has moved to %s", d.To)
@@ -49,13 +54,33 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 		p.Numbering.Base, raised = above, true
 		return v.requireUnused(ctx)
 	})
-	if err != nil || !raised {
+	if err != nil || !raised && base == 0 {
 		return false, err
 	}
+	// If nothing was raised now, an earlier call may have been interrupted here.
+	if _, err := v.announce(ctx, nil); err != nil || !raised {
+		return raised, err
+	}
+	noticed := noticeEnds(ctx)
 	if err := v.requireUnused(ctx); err != nil {
 		return true, fmt.Errorf("the tokens are raised, but these may have begun before that; restart them: %w", err)
 	}
-	return true, nil
+	return true, sleepUntil(ctx, noticed)
+}
+
+// requireNoMoveNearby refuses a raise that would close the paths of a fleet that is moving,
+// or that lies inside a namespace which has moved.
+func (v *visitor) requireNoMoveNearby(ctx context.Context) error {
+	neighbours, err := core.Read(ctx, v.session, "", func(ctx context.Context, l driver.Lease) ([]signpost.Neighbour, error) {
+		_, neighbours, err := signpost.NewReader(l).Read(ctx)
+		return neighbours, err
+	})
+	for _, n := range neighbours {
+		if p := n.Post; p.Moving() || n.Path == "/" && (p.Arrival.Stage != "" || p.Departure.Stage == signpost.Moved) {
+			return conflictf("the namespace overlaps %q, which is part of a move", n.Namespace)
+		}
+	}
+	return err
 }
 
 func (v *visitor) requireUnused(ctx context.Context) error {

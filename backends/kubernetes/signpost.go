@@ -8,10 +8,28 @@ import (
 	"github.com/coord/coord/driver"
 )
 
-func (c *conn) signpostName() string { return kindSignpost.nameFor(c.namespace) }
-
 func (l *lease) ReadSignpost(ctx context.Context) (driver.Signpost, error) {
-	o, err := l.api.find(ctx, getting(l.signpostName()))
+	return l.signpostOf(ctx, l.namespace)
+}
+
+var _ driver.SignpostFinder = (*lease)(nil)
+
+func (l *lease) Namespace() string { return l.namespace }
+
+// FindSignposts has no denial of one signpost to report, since the rights cover every Lease.
+func (l *lease) FindSignposts(ctx context.Context, namespaces []string) ([]driver.FoundSignpost, error) {
+	found := make([]driver.FoundSignpost, len(namespaces))
+	for i, namespace := range namespaces {
+		var err error
+		if found[i].Signpost, err = l.signpostOf(ctx, namespace); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+func (l *lease) signpostOf(ctx context.Context, namespace string) (driver.Signpost, error) {
+	o, err := l.api.find(ctx, getting(kindSignpost.nameFor(namespace)))
 	if err != nil || o == nil {
 		return driver.Signpost{}, err
 	}
@@ -26,11 +44,16 @@ func (l *lease) ReadSignpost(ctx context.Context) (driver.Signpost, error) {
 }
 
 func (l *lease) WriteSignpost(ctx context.Context, next driver.Signpost) error {
-	name, text := l.signpostName(), base64.StdEncoding.EncodeToString(next.Data)
+	return l.WriteSignpostAt(ctx, "", next)
+}
+
+func (l *lease) WriteSignpostAt(ctx context.Context, path string, next driver.Signpost) error {
+	namespace := l.namespace + path
+	name, text := kindSignpost.nameFor(namespace), base64.StdEncoding.EncodeToString(next.Data)
 	r := patching(name, annotating(next.Version, map[string]string{signpostKey: text}))
 	if next.Version == 0 {
 		o := newObject(kindSignpost, name)
-		o.Annotations[pathKey], o.Annotations[signpostKey] = cmp.Or(l.namespace, "/"), text
+		o.Annotations[pathKey], o.Annotations[signpostKey] = cmp.Or(namespace, "/"), text
 		r = creating(o)
 	}
 	_, err := l.api.object(ctx, r)
@@ -41,6 +64,6 @@ func (l *lease) WriteSignpost(ctx context.Context, next driver.Signpost) error {
 }
 
 func (l *lease) WatchSignpost(ctx context.Context) (driver.Signal, error) {
-	_, changed, err := l.signalOf(ctx, l.signpostName())
+	_, changed, err := l.signalOf(ctx, kindSignpost.nameFor(l.namespace))
 	return changed, err
 }

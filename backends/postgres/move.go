@@ -16,8 +16,31 @@ func (l *lease) ReadSignpost(ctx context.Context) (driver.Signpost, error) {
 	return rows[0], nil
 }
 
+var _ driver.SignpostFinder = (*lease)(nil)
+
+func (l *lease) Namespace() string { return l.namespace }
+
+func (l *lease) FindSignposts(ctx context.Context, namespaces []string) ([]driver.FoundSignpost, error) {
+	keys := make([][]byte, len(namespaces))
+	for i, namespace := range namespaces {
+		keys[i] = []byte(namespace)
+	}
+	const sql = `SELECT data, coalesce(version, 0) FROM unnest($1::bytea[]) WITH ORDINALITY AS asked (namespace, place)
+		LEFT JOIN coord.signposts USING (namespace) ORDER BY place`
+	rows, err := read[driver.Signpost](ctx, l.conn, sql, keys)
+	found := make([]driver.FoundSignpost, len(rows))
+	for i, row := range rows {
+		found[i].Signpost = row
+	}
+	return found, err
+}
+
 func (l *lease) WriteSignpost(ctx context.Context, next driver.Signpost) error {
-	_, err := write[outcome](ctx, l, "CALL coord.write_signpost($1, $2, $3, $4, $5)", l.key("/"), next.Version, bytes.Clone(next.Data))
+	return l.WriteSignpostAt(ctx, "/", next)
+}
+
+func (l *lease) WriteSignpostAt(ctx context.Context, path string, next driver.Signpost) error {
+	_, err := write[outcome](ctx, l, "CALL coord.write_signpost($1, $2, $3, $4, $5)", l.key(path), next.Version, bytes.Clone(next.Data))
 	return err
 }
 

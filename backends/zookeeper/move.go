@@ -23,14 +23,64 @@ func (l *lease) ReadSignpost(ctx context.Context) (driver.Signpost, error) {
 	if err != nil {
 		return driver.Signpost{}, swap(err, driver.ErrNoNode, nil)
 	}
-	return driver.Signpost{Data: node.Data, Version: uint64(node.Version) + 1}, nil //nolint:gosec // A version is not negative.
+	return signpostOf(node.Data, node.Version), nil
+}
+
+func signpostOf(data []byte, version int64) driver.Signpost {
+	return driver.Signpost{Data: data, Version: uint64(version) + 1} //nolint:gosec // A version is not negative.
+}
+
+var _ driver.SignpostFinder = (*lease)(nil)
+
+func (l *lease) Namespace() string { return l.cfg.Namespace }
+
+// FindSignposts reads behind a transaction. A deposed leader would answer a sync, and then
+// serve a signpost from before the switch.
+func (l *lease) FindSignposts(ctx context.Context, namespaces []string) ([]driver.FoundSignpost, error) {
+	k, err := l.awaitLink(ctx)
+	if err == nil {
+		err = l.confirm(ctx, k)
+	}
+	if err != nil {
+		return nil, driver.NotApplied(err)
+	}
+	found := make([]driver.FoundSignpost, len(namespaces))
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(readsAtOnce)
+	for i, namespace := range namespaces {
+		reads.Go(func() error {
+			var data []byte
+			var stat *zk.Stat
+			err := l.do(ctx, small, nil, func() (err error) {
+				data, stat, err = l.client.Get(namespace + names.Signpost)
+				return err
+			})
+			switch {
+			case err == nil:
+				found[i].Signpost = signpostOf(data, versionIn(stat))
+			case errors.Is(err, driver.ErrDenied):
+				found[i].Denial = err
+			case !errors.Is(err, driver.ErrNoNode):
+				return err
+			}
+			return nil
+		})
+	}
+	if err = reads.Wait(); err == nil && !k.alive() { // The answers may be the next link's.
+		err = errDisconnected
+	}
+	return found, driver.NotApplied(err)
 }
 
 // nodeVersion turns a signpost's version back into its node's.
 func nodeVersion(signpost uint64) int32 { return versionOf(int64(signpost - 1)) } //nolint:gosec // It came from an int64.
 
 func (l *lease) WriteSignpost(ctx context.Context, next driver.Signpost) error {
-	path := l.full(names.Signpost)
+	return l.WriteSignpostAt(ctx, "", next)
+}
+
+func (l *lease) WriteSignpostAt(ctx context.Context, inner string, next driver.Signpost) error {
+	path := l.full(inner + names.Signpost)
 	if next.Version != 0 {
 		_, err := l.guarded(ctx, small, driver.Condition{}, &zk.SetDataRequest{Path: path, Data: next.Data, Version: nodeVersion(next.Version)})
 		return swap(err, driver.ErrNoNode, driver.ErrBadVersion)

@@ -108,6 +108,9 @@ func (a *app) moveSwitchCommand() *cobra.Command {
 		Short: "Pause the fleet, copy the nodes, and send the fleet on to TO",
 		Long: `Pause the fleet, copy the nodes, and send the fleet on to TO.
 
+It first gives every session about ten seconds to learn of the switch, while the
+fleet is still at work.
+
 A session that is not ready stops the switch, and so does a lock or an ephemeral
 node of any other client. They are named, and the exit code is 75.`,
 		Args: cobra.NoArgs,
@@ -152,6 +155,9 @@ func printSwitch(result move.Result) (err error) {
 	for _, parent := range result.Behind {
 		notef("the sequence of %s was left alone: new sequential nodes there may come before the copied ones", parent)
 	}
+	for _, namespace := range result.Untold {
+		notef("this account may not write in the namespace %s, so its sessions do not know of the move; they must not use the paths that have moved", namespace)
+	}
 	if result.Pause == 0 {
 		_, err = fmt.Println("switched already: the fleet is on TO")
 		return err
@@ -185,8 +191,8 @@ func (a *app) moveStatusCommand() *cobra.Command {
 		Short: "Show the stage of the move, and which sessions are ready",
 		Long: `Show the stage of the move, and which sessions are ready.
 
-It cannot show sessions that were opened before the start, those that may only
-read, older releases or other clients.`,
+A session that was opened before the start shows within a few seconds. It cannot
+show sessions that may only read, those of other namespaces, or other clients.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return a.withMove(func(ctx context.Context, m *move.Move) error {

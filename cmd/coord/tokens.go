@@ -18,8 +18,8 @@ func (a *app) tokensCommand() *cobra.Command {
 		Long: `Make every later token of the namespace higher than N, which is the highest that any
 resource has seen. It is for servers that were wiped or restored from a backup.
 
-Stop the fleet first: a session learns of it only with its next lease. If there is
-any lock or ephemeral node, nothing changes and the exit code is 75.`,
+If there is any lock or ephemeral node, nothing changes and the exit code is 75.
+Otherwise it takes about ten seconds, in which every open session learns of it.`,
 		Example: `  coord tokens raise --above 5000000`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if !cmd.Flags().Changed("above") {

@@ -3,6 +3,7 @@
 package moves
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/barrier"
 	"github.com/coord/coord/recipes/group"
@@ -22,6 +24,11 @@ import (
 
 // longTimeout is for the sessions that no test waits out.
 const longTimeout = "session_timeout=30s"
+
+// atShortNotice is for every session and command of the package, so that a switch waits less.
+func atShortNotice(ctx context.Context) context.Context {
+	return signpost.WithNotice(ctx, 500*time.Millisecond)
+}
 
 // A scene is the two sides of a move.
 type scene struct {
@@ -32,7 +39,7 @@ type scene struct {
 func newScene(t *testing.T, from, to *testserver.Server) *scene {
 	s := &scene{fixture.New(t, from, 3*time.Minute), fixture.New(t, to, 3*time.Minute)}
 	s.Options = []coord.Option{coord.WithSessionTimeout(30 * time.Second)}
-	s.to.Options = s.Options
+	s.Ctx, s.to.Ctx, s.to.Options = atShortNotice(s.Ctx), atShortNotice(s.to.Ctx), s.Options
 	return s
 }
 

@@ -68,7 +68,7 @@ func switchByStep(from, to string) error {
 		input.Scan()
 		return nil
 	}}
-	_, err := s.Move(from, to).Switch(context.Background(), move.Options{})
+	_, err := s.Move(from, to).Switch(atShortNotice(context.Background()), move.Options{})
 	if err != nil {
 		tell(event{Kind: gaveUp, Text: err.Error()})
 	}

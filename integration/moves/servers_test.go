@@ -267,7 +267,7 @@ func TestZooKeeperCountsASequenceUp(t *testing.T) {
 	t.Parallel()
 	s := between(t, testserver.Etcd, testserver.ZooKeeper)
 	const far = 5000
-	s.create(s.Open(), "/queue", "")
+	s.Must(fixture.ErrOf(s.rawNodes().Create(s.Ctx, "/queue", driver.CreateRequest{})))
 	copier, _ := driver.As[driver.Copier](s.OpenLease(s.Server.Addr(), time.Minute))
 	s.Must(fixture.ErrOf(copier.RaiseSequence(s.Ctx, 0, "/queue", far)))
 

@@ -61,7 +61,7 @@ type worker struct {
 }
 
 func work(url, name string) error {
-	session, err := coord.Open(context.Background(), url, coord.WithRetryPolicy(coord.RetryForever(20*time.Millisecond)))
+	session, err := coord.Open(atShortNotice(context.Background()), url, coord.WithRetryPolicy(coord.RetryForever(20*time.Millisecond)))
 	if err != nil {
 		return err
 	}

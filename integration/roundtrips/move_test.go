@@ -9,6 +9,7 @@ import (
 	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/rig/meter"
 	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 )
 
@@ -42,7 +43,8 @@ func TestALockCostsAMovingSessionNoMoreRequests(t *testing.T) {
 		f.Must(mover.Start(f.Ctx, move.Options{}))
 		moving := f.OpenURL(pair)
 		before := requests(moving)
-		f.Must(fixture.ErrOf(mover.Switch(f.Ctx, move.Options{})))
+		// Only a session without a pass needs the notice, and the pair has none such.
+		f.Must(fixture.ErrOf(mover.Switch(signpost.WithNotice(f.Ctx, 0), move.Options{})))
 		if after := requests(moving); plain == 0 || before != plain || after != plain {
 			t.Errorf("a lock takes %d requests on a plain session, %d before the switch and %d after it", plain, before, after)
 		}

@@ -137,7 +137,8 @@ func (h *NodeHold) create(try creation) (mayExist bool, err error) {
 			return err
 		})
 		mayExist = mayExist || err == nil || driverr.InDoubt(err)
-		if !mayExist || err == nil && h.token != 0 {
+		// After ErrMoved, the node of an earlier try may have come too late to stop a switch.
+		if !mayExist || err == nil && h.token != 0 || errors.Is(err, ErrMoved) {
 			return mayExist, err
 		}
 		if err == nil || driverr.Answered(err) || l.pause(l.ctx, failures) != nil {

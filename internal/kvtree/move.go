@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
 )
@@ -16,12 +18,41 @@ func (t *Tree) ReadSignpost(ctx context.Context) (driver.Signpost, error) {
 	if err != nil {
 		return driver.Signpost{}, err
 	}
-	return driver.Signpost{Data: records[0].Data, Version: records[0].Modified}, nil
+	return records[0].signpost(), nil
+}
+
+func (r Record) signpost() driver.Signpost { return driver.Signpost{Data: r.Data, Version: r.Modified} }
+
+// FindSignposts does the work of a driver.SignpostFinder. Its read takes a key that is not
+// relative to the lease's namespace. Each key has a request of its own, since a server denies
+// a whole transaction for one key. Up to atOnce are under way together.
+func FindSignposts(ctx context.Context, namespaces []string, atOnce int, read func(ctx context.Context, key string) (Record, error)) ([]driver.FoundSignpost, error) {
+	found := make([]driver.FoundSignpost, len(namespaces))
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(atOnce)
+	for i, namespace := range namespaces {
+		reads.Go(func() error {
+			r, err := read(ctx, namespace+names.Signpost)
+			if errors.Is(err, driver.ErrDenied) {
+				found[i].Denial = err
+				return nil
+			}
+			found[i].Signpost = r.signpost()
+			return err
+		})
+	}
+	return found, driver.NotApplied(reads.Wait())
 }
 
 // WriteSignpost implements driver.Mover.
 func (t *Tree) WriteSignpost(ctx context.Context, next driver.Signpost) error {
-	return t.commitAt(ctx, next.Version, Txn{Puts: []Put{{Old: signpostAt(next.Version), Data: next.Data}}})
+	return t.WriteSignpostAt(ctx, "", next)
+}
+
+// WriteSignpostAt is that of a driver.SignpostFinder.
+func (t *Tree) WriteSignpostAt(ctx context.Context, path string, next driver.Signpost) error {
+	old := Record{Key: path + names.Signpost, Modified: next.Version}
+	return t.commitIf(ctx, old, Txn{Puts: []Put{{Old: old, Data: next.Data}}})
 }
 
 // WatchSignpost implements driver.Mover.
@@ -30,12 +61,14 @@ func (t *Tree) WatchSignpost(ctx context.Context) (driver.Signal, error) {
 	return signal, t.store.Watch(ctx, names.Signpost, false, fire)
 }
 
-func signpostAt(version uint64) Record { return Record{Key: names.Signpost, Modified: version} }
-
 // commitAt commits while the signpost has a version. Only a rival move could cause
 // any other conflict, and that changes the signpost first.
 func (t *Tree) commitAt(ctx context.Context, signpost uint64, txn Txn) error {
-	txn.Unchanged = append(txn.Unchanged, signpostAt(signpost))
+	return t.commitIf(ctx, Record{Key: names.Signpost, Modified: signpost}, txn)
+}
+
+func (t *Tree) commitIf(ctx context.Context, signpost Record, txn Txn) error {
+	txn.Unchanged = append(txn.Unchanged, signpost)
 	err := t.store.Commit(ctx, txn)
 	if errors.Is(err, ErrConflict) {
 		return driver.ErrBadVersion

@@ -1,6 +1,6 @@
 // Package moving is a session's part in a move. It stands between the core and the
 // drivers, and gives out a lease only on the side that the signposts allow.
-// docs/moving.md has the protocol, and package move is the operator's part.
+// docs/internals/moves.md has the protocol, and package move is the operator's part.
 package moving
 
 import (
@@ -8,7 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
+	"sync"
+	"time"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
@@ -20,17 +21,22 @@ type Conn struct {
 	driver.Conn
 	place signpost.Place
 	log   *slog.Logger
-	// strict is set once a denial could hide a signpost that matters.
-	strict atomic.Bool
+	// paired is set for a side of a Pair, whose driver must be a Mover.
+	paired bool
+	// notice is that of the first lease's context, which is the only one to come from a caller.
+	notice     time.Duration
+	noticeOnce sync.Once
 }
 
 // Plain returns conn as the client of a session that has one URL.
-func Plain(conn driver.Conn, place signpost.Place, log *slog.Logger) *Conn {
-	return &Conn{Conn: conn, place: place, log: log}
+func Plain(conn driver.Conn, place signpost.Place, cfg core.Config) *Conn {
+	if pair, ok := conn.(*Pair); ok { // A pair that comes from a driver has not seen the session's options.
+		pair.margin = cfg.Margin
+	}
+	return &Conn{Conn: conn, place: place, log: cfg.Log}
 }
 
-// OpenLease implements driver.Conn. In a namespace that has never moved, it returns the
-// driver's own lease, after one read.
+// OpenLease implements driver.Conn.
 func (c *Conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
 	v, err := c.admit(ctx, notify, nil, nil)
 	if err != nil {
@@ -64,6 +70,7 @@ func (c *Conn) admit(ctx context.Context, notify func(error), leaving *Pair, arr
 
 // visit opens a lease and reads the signpost.
 func (c *Conn) visit(ctx context.Context, notify func(error)) (_ *visit, err error) {
+	c.noticeOnce.Do(func() { c.notice = signpost.Notice(ctx) })
 	v := &visit{conn: c, notify: notify}
 	if v.Lease, err = c.Conn.OpenLease(ctx, v.relay); err != nil {
 		return nil, err
@@ -72,12 +79,10 @@ func (c *Conn) visit(ctx context.Context, notify func(error)) (_ *visit, err err
 		return v, nil
 	}
 	if v.mover, _ = driver.As[driver.Mover](v.Lease); v.mover != nil {
+		v.reader = signpost.NewReader(v.Lease)
 		err = v.read(ctx)
-	} else if c.strict.Load() {
+	} else if c.paired {
 		err = fmt.Errorf("the backend of %s cannot take part in a move: %w", c.place, errors.ErrUnsupported)
-	}
-	if signpost.OutOfSight(err) && !c.strict.Load() {
-		err = nil
 	}
 	if err != nil {
 		v.discard(ctx)

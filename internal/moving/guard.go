@@ -6,105 +6,76 @@ import (
 	"fmt"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
 )
 
-// On some servers a write does not depend on its lease. A process that was frozen across
-// the switch could then wake and write to FROM, where nobody would ever read it. So each
-// write that could outlive the lease is guarded by one of its entries.
+var (
+	errReadOnly = fmt.Errorf("%w: the namespace is moving, and a session that may not write below /_coord may only read", driver.ErrDenied)
+	// errMayHaveMissed matches none of the driver's errors, so the core takes the outcome as unknown.
+	errMayHaveMissed = errors.New("the answer came so late that a move may have missed the change")
+)
 
-var errReadOnly = fmt.Errorf("%w: the namespace is moving, and a session that may not write below /_coord may only read", driver.ErrDenied)
-
-// guarded returns l with its writes guarded by its pass. With no pass, it refuses them, and
-// also its joins.
-func guarded(l driver.Lease, pass *driver.Guard) driver.Lease {
-	inner := l
-	if pass == nil {
-		l = noJoins{layer{l}}
-		if _, ok := driver.As[driver.NodeLocker](inner); ok {
-			l = noNodeLocks{layer{l}}
+// change sends a join or a write, if the lease's standing allows it. The pass may be nil.
+//
+// Safety: it succeeds only if no switch can have missed the change. Either the answer came
+// within the notice of a reading that allowed it, or a reading from after the answer does.
+func (l *lease) change(ctx context.Context, send func(pass *driver.Guard) error, paths ...string) (err error) {
+	before := l.standing.Load()
+	if !l.fresh(before.reading) {
+		if before, err = l.readAgain(ctx); err != nil {
+			return err
 		}
 	}
-	if nodes, ok := driver.As[driver.Nodes](inner); ok {
-		if transactor, ok := driver.As[driver.Transactor](inner); ok { // Otherwise no move can start.
-			l = guardedNodes{layer{l}, nodes, transactor, pass}
-		}
-	}
-	return l
-}
-
-type noJoins struct{ layer }
-
-func (noJoins) Join(context.Context, string, driver.JoinRequest) ([]driver.Entry, error) {
-	return nil, errReadOnly
-}
-
-func (noJoins) Add(context.Context, string, driver.JoinRequest) (driver.Entry, error) {
-	return driver.Entry{}, errReadOnly
-}
-
-type noNodeLocks struct{ layer }
-
-func (noNodeLocks) LockNode(context.Context, driver.NodeLockRequest) (uint64, driver.Node, error) {
-	return 0, driver.Node{}, errReadOnly
-}
-
-type guardedNodes struct {
-	layer
-	driver.Nodes
-	transactor driver.Transactor
-	pass       *driver.Guard
-}
-
-// under runs a write with its guards. One that has some needs no more: they go with the lease,
-// as the pass does.
-func (g guardedNodes) under(guards []driver.Guard, write func([]driver.Guard) error) error {
-	if g.pass == nil {
+	switch closed := before.closed.toChanges(paths...); {
+	case closed != nil:
+		return closed
+	case before.over:
+		return errPaused
+	case before.readOnly:
 		return errReadOnly
 	}
-	if len(guards) > 0 {
-		return write(guards)
+	// ErrExists can tell the core that an earlier try has succeeded.
+	if err = send(before.pass); err != nil && !errors.Is(err, driver.ErrExists) || l.fresh(before.reading) {
+		return err
 	}
-	err := write([]driver.Guard{*g.pass})
-	if errors.Is(err, driver.ErrNoEntry) {
-		return errPassLost
+	after, unread := l.readAgain(ctx)
+	switch {
+	case unread != nil:
+		return fmt.Errorf("%w: %s", errMayHaveMissed, unread.Error())
+	case after.overtaken && before.pass == nil, after.closed.toChanges(paths...) != nil:
+		l.v.notify(core.ErrHandOver) // Or else a read might be taken as proof of the change.
+		return errMayHaveMissed
 	}
 	return err
 }
 
-func (g guardedNodes) Create(ctx context.Context, path string, req driver.CreateRequest) (string, error) {
-	if req.Ephemeral && g.pass != nil {
-		return g.Nodes.Create(ctx, path, req)
-	}
-	results, err := g.Transact(ctx, []driver.Step{{Action: driver.CreateNode, Path: path, Data: req.Data, Sequential: req.Sequential}}, nil)
-	if at, ok := errors.AsType[*driver.StepError](err); ok {
-		err = at.Err
-	}
-	if err != nil {
-		return "", err
-	}
-	return results[0].Path, nil
-}
-
-func (g guardedNodes) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (version int64, err error) {
-	err = g.under(cond.Guards, func(guards []driver.Guard) (err error) {
-		cond.Guards = guards
-		version, err = g.Nodes.Set(ctx, path, data, cond)
+// write is change for a write to nodes. On some servers that does not depend on its lease, so
+// a process that was frozen across the switch could wake and write to FROM. The pass therefore
+// guards a write that has no guards. Those of a fenced write go with the lease, as the pass does.
+func (l *lease) write(ctx context.Context, guards []driver.Guard, send func([]driver.Guard) error, paths ...string) error {
+	return l.change(ctx, func(pass *driver.Guard) error {
+		if pass == nil || len(guards) > 0 {
+			return send(guards)
+		}
+		err := send([]driver.Guard{*pass})
+		if errors.Is(err, driver.ErrNoEntry) {
+			return errPassLost
+		}
 		return err
-	})
-	return version, err
+	}, paths...)
 }
 
-func (g guardedNodes) Delete(ctx context.Context, path string, cond driver.Condition) error {
-	return g.under(cond.Guards, func(guards []driver.Guard) error {
-		cond.Guards = guards
-		return g.Nodes.Delete(ctx, path, cond)
-	})
-}
+// mayRead returns why a path may not be read, or nil.
+func (l *lease) mayRead(path string) error { return l.standing.Load().closed.toReads(path) }
 
-func (g guardedNodes) Transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) (results []driver.StepResult, err error) {
-	err = g.under(guards, func(guards []driver.Guard) (err error) {
-		results, err = g.transactor.Transact(ctx, steps, guards)
+// mayWatch is mayRead for a watch that lasts until ctx ends.
+func (l *lease) mayWatch(ctx context.Context, path string) error {
+	l.watches.Store(&path, nil) // First, so that either this or the next reread sees the other.
+	forget := func() { l.watches.Delete(&path) }
+	if err := l.mayRead(path); err != nil {
+		forget()
 		return err
-	})
-	return results, err
+	}
+	context.AfterFunc(ctx, forget)
+	return nil
 }

@@ -2,11 +2,10 @@ package moving
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord/driver"
@@ -19,32 +18,41 @@ type layer struct{ driver.Lease }
 
 func (l layer) Unwrap() driver.Lease { return l.Lease }
 
-// A lease is one that the core has been given, with the goroutines that follow the move for it.
+// A lease is one that the core has been given, with the goroutines that follow moves for it.
 type lease struct {
 	layer
 	v       *visit
+	open    context.Context // ends with Close
 	stop    context.CancelFunc
 	workers sync.WaitGroup
+
+	standing atomic.Pointer[standing]
+	next     atomic.Pointer[round] // it has yet to begin
+	hurry    chan struct{}
+	watches  sync.Map // its keys point to the paths that are being watched
 }
 
 var errPassLost = fmt.Errorf("%w: its pass was deleted", driver.ErrLeaseGone)
 
 func newLease(v *visit) driver.Lease {
-	l := &lease{layer: layer{v.Lease}, v: v}
-	var ctx context.Context
-	ctx, l.stop = context.WithCancel(context.Background())
+	l := &lease{layer: layer{v.Lease}, v: v, hurry: make(chan struct{}, 1)}
+	l.open, l.stop = context.WithCancel(context.Background())
+	l.standing.Store(&standing{reading: v.reading, pass: v.pass, readOnly: v.readOnly})
+	l.next.Store(newRound())
 	if v.pass != nil {
-		l.workers.Go(func() { l.watchPass(ctx) })
+		l.workers.Go(l.watchPass)
 	}
+	l.workers.Go(l.keepReading)
 	// A plain lease that may write does not stop, but stops the switch.
 	if v.leaving == nil && !v.readOnly {
-		return l
+		return guarded(l)
 	}
-	l.workers.Go(func() { l.followSignpost(ctx) })
-	if feeder, ok := driver.As[driver.Feeder](v.Lease); ok {
-		return warnedFeeder{layer{l}, feeder, l}
+	l.workers.Go(func() { l.followSignpost(l.open) })
+	gated := guarded(l)
+	if feeder, ok := driver.As[driver.Feeder](gated); ok {
+		return warnedFeeder{layer{gated}, feeder, l}
 	}
-	return l
+	return gated
 }
 
 func (l *lease) Close(ctx context.Context) error {
@@ -65,9 +73,9 @@ func (l *lease) persist(ctx context.Context, attempt func() error) {
 }
 
 // watchPass ends the lease if its pass goes, since a switch would then not wait for it.
-func (l *lease) watchPass(ctx context.Context) {
-	l.persist(ctx, func() error {
-		_, err := l.AwaitLeave(ctx, signpost.Passes, []driver.Entry{l.v.pass.Entry})
+func (l *lease) watchPass() {
+	l.persist(l.open, func() error {
+		_, err := l.AwaitLeave(l.open, signpost.Passes, []driver.Entry{l.v.pass.Entry})
 		if err == nil {
 			l.v.notify(errPassLost)
 		}
@@ -129,68 +137,4 @@ func (l *lease) onSignpost(ctx context.Context, see func(signpost.Post) bool) er
 	}
 	time.Sleep(10*time.Millisecond - time.Since(armed)) // Signals that bring no news must not make this spin.
 	return nil
-}
-
-// startCheck tries TO until the session is ready, and shows the operator how that goes.
-func (l *lease) startCheck(ctx context.Context, move string) (stop func()) {
-	ctx, stop = context.WithCancel(ctx)
-	pair := l.v.leaving
-	pair.move.Store(&move)
-	shown := "nothing yet"
-	l.workers.Go(func() {
-		l.persist(ctx, func() error {
-			attempt, cancel := context.WithTimeout(ctx, max(l.Timeout()/3, 2*time.Second))
-			failure := pair.probe(attempt, move)
-			cancel()
-			check := signpost.Check{Pass: l.v.pass.Entry.Token, Move: move, Trouble: troubleOf(failure)}
-			if check.Trouble == shown || ctx.Err() != nil {
-				return failure
-			}
-			attempt, cancel = context.WithTimeout(ctx, l.Timeout())
-			defer cancel()
-			if _, err := add(attempt, l.Lease, signpost.Checks, check.Data()); err != nil {
-				return err
-			}
-			if shown = check.Trouble; failure != nil {
-				pair.warn(failure)
-			}
-			return failure
-		})
-	})
-	return stop
-}
-
-// warn does not wait for the logger, since a lease's Close waits for its caller.
-func (p *Pair) warn(failure error) {
-	p.warnings.Go(func() {
-		p.to.log.Warn("coord: the session is not ready to move", slog.String("to", p.to.place.String()), slog.Any("error", failure))
-	})
-}
-
-// probe shows that TO is the other side of a move, and can be written.
-func (p *Pair) probe(ctx context.Context, move string) error {
-	v, err := p.to.visit(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer v.discard(ctx)
-	if v.post.Arrival.ID != move {
-		return errOtherMove
-	}
-	_, err = add(ctx, v.Lease, signpost.Probes, nil)
-	return err
-}
-
-func troubleOf(err error) string {
-	switch {
-	case err == nil:
-		return ""
-	case errors.Is(err, errOtherMove), errors.Is(err, errors.ErrUnsupported):
-		return errOtherMove.Error()
-	case errors.Is(err, driver.ErrDenied):
-		return "TO denies it access"
-	case errors.Is(err, driver.ErrRefused):
-		return "TO refuses it"
-	}
-	return "it cannot reach TO"
 }

@@ -27,16 +27,17 @@ var (
 // one of the two, and none is on FROM once one has been on TO.
 type Pair struct {
 	from, to *Conn
+	margin   time.Duration // the session's, or zero for the default
+	uses     uses
 	arrived  atomic.Bool
 	move     atomic.Pointer[string] // its ID, as FROM last gave it
 	warnings sync.WaitGroup
 }
 
 // NewPair returns the client of both sides.
-func NewPair(from, to *Conn) *Pair {
-	from.strict.Store(true)
-	to.strict.Store(true)
-	return &Pair{from: from, to: to}
+func NewPair(from, to *Conn, margin time.Duration) *Pair {
+	from.paired, to.paired = true, true
+	return &Pair{from: from, to: to, margin: margin, uses: uses{grown: make(chan struct{})}}
 }
 
 // Close implements driver.Conn.

@@ -28,12 +28,14 @@ type visit struct {
 	driver.Lease
 	conn    *Conn
 	mover   driver.Mover // nil if the driver is none
-	leaving *Pair        // nil unless this is the FROM of a moving session
-	post    signpost.Post
+	reader  *signpost.Reader
+	leaving *Pair // nil unless this is the FROM of a moving session
+	reading       // the one that it is admitted by
 
-	mayHavePass bool
-	pass        *driver.Guard // nil if it needs none, or may only read
-	readOnly    bool
+	passID    string
+	passTries int
+	pass      *driver.Guard // nil if it needs none yet, or may only read
+	readOnly  bool
 
 	notify func(error)
 
@@ -57,13 +59,8 @@ func (v *visit) relay(news error) {
 }
 
 func (v *visit) read(ctx context.Context) (err error) {
-	if v.post, err = signpost.Read(ctx, v.mover); err != nil {
-		return fmt.Errorf("read the namespace's signpost: %w", driver.NotApplied(err))
-	}
-	if v.post.Version != 0 {
-		v.conn.strict.Store(true)
-	}
-	return nil
+	v.reading, err = takeReading(ctx, v.reader)
+	return err
 }
 
 // enter returns nil if the lease may be used.
@@ -82,18 +79,32 @@ func (v *visit) enter(ctx context.Context) error {
 	if v.readOnly || v.leaving == nil && !v.post.Departure.UnderWay() {
 		return nil
 	}
-	v.mayHavePass = true
-	pass, err := add(ctx, v.Lease, signpost.Passes, signpost.Pass{Owner: owner(), Moving: v.leaving != nil}.Data())
+	err := v.takePass(ctx)
 	if v.readOnly = errors.Is(err, driver.ErrDenied); v.readOnly {
 		return nil
 	}
 	if err == nil {
-		v.pass, err = &driver.Guard{Path: signpost.Passes, Entry: pass}, v.read(ctx)
+		err = v.read(ctx)
 	}
 	if err == nil && v.post.Departure.Stage == signpost.Stopping {
 		return errPaused
 	}
 	return errors.Join(err, v.checkSide())
+}
+
+// takePass makes one attempt. All of a lease's attempts make one entry.
+func (v *visit) takePass(ctx context.Context) error {
+	if v.passID == "" {
+		v.passID = core.NewUUID()
+	}
+	data := signpost.Pass{Owner: owner(), Moving: v.leaving != nil}.Data()
+	entry, err := addAs(ctx, v.Lease, signpost.Passes, driver.JoinRequest{ID: v.passID, Kind: driver.Read, Data: data, Try: v.passTries})
+	if err == nil {
+		v.pass = &driver.Guard{Path: signpost.Passes, Entry: entry}
+	} else if driverr.InDoubt(err) {
+		v.passTries++
+	}
+	return err
 }
 
 func (v *visit) checkSide() error {
@@ -103,7 +114,7 @@ func (v *visit) checkSide() error {
 	if d := v.post.Departure; d.Stage == signpost.Moved {
 		return wrongSideError{d}
 	}
-	return nil
+	return v.closed.toChanges("/")
 }
 
 // outlastPause waits for a switch to end. If its command has died, it takes the namespace
@@ -166,13 +177,10 @@ func (v *visit) choose() driver.Lease {
 	if v.kept != nil {
 		v.notify(v.kept)
 	}
-	if v.post.Idle() && !v.mayHavePass && !v.readOnly {
+	if v.mover == nil {
 		return v.Lease
 	}
 	l := newLease(v)
-	if v.pass != nil || v.readOnly {
-		l = guarded(l, v.pass)
-	}
 	if v.post.Numbering != (signpost.Numbering{}) {
 		l = renumbered(l, v.post.Numbering)
 	}
@@ -181,7 +189,7 @@ func (v *visit) choose() driver.Lease {
 
 // discard closes the lease. If that fails, it expires.
 func (v *visit) discard(ctx context.Context) {
-	if v.mayHavePass {
+	if v.passID != "" {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), passCloseWait)
 		defer cancel()
@@ -191,7 +199,10 @@ func (v *visit) discard(ctx context.Context) {
 
 // add makes one attempt at an entry that waits for nothing, and stays until its lease ends.
 func add(ctx context.Context, l driver.Lease, path string, data []byte) (driver.Entry, error) {
-	req := driver.JoinRequest{ID: core.NewUUID(), Kind: driver.Read, Data: data}
+	return addAs(ctx, l, path, driver.JoinRequest{ID: core.NewUUID(), Kind: driver.Read, Data: data})
+}
+
+func addAs(ctx context.Context, l driver.Lease, path string, req driver.JoinRequest) (driver.Entry, error) {
 	if adder, ok := driver.As[driver.Adder](l); ok {
 		return adder.Add(ctx, path, req)
 	}

@@ -152,12 +152,12 @@ func Connect(sides ...Side) (driver.Conn, error) {
 			}
 			return nil, blame(err, i, len(sides))
 		}
-		conns = append(conns, moving.Plain(conn, s.Place(), s.Core.Log))
+		conns = append(conns, moving.Plain(conn, s.Place(), s.Core))
 	}
 	if len(conns) == 1 {
 		return conns[0], nil
 	}
-	return moving.NewPair(conns[0], conns[1]), nil
+	return moving.NewPair(conns[0], conns[1], sides[0].Core.Margin), nil
 }
 
 // Open returns a session on one side, or on the two of a move.

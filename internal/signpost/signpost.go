@@ -1,5 +1,5 @@
 // Package signpost is the stored form of a move: what the signpost of each namespace says,
-// and the entries that sessions put beside it. docs/moving.md has the protocol.
+// and the entries that sessions put beside it. docs/internals/moves.md has the protocol.
 package signpost
 
 import (
@@ -109,6 +109,11 @@ func (p Post) Idle() bool {
 	return p.Numbering == Numbering{} && p.Arrival.Stage == "" && (p.Departure.Stage == "" || p.Departure.Stage == Aborted)
 }
 
+// Moving reports whether the namespace is a side of a move that has not ended.
+func (p Post) Moving() bool {
+	return p.Departure.UnderWay() || p.Arrival.Stage != "" && p.Arrival.Stage != Live
+}
+
 // GoLive makes an arrival live, given the departure that has committed it.
 func (p *Post) GoLive(committed Move) error {
 	switch a := &p.Arrival; {
@@ -161,7 +166,7 @@ func OutOfSight(err error) bool {
 	return errors.Is(err, driver.ErrDenied) && !errors.Is(err, driver.ErrExists)
 }
 
-func encode[T Post | Pass | Check](value T) []byte {
+func encode[T Post | Note | Pass | Check](value T) []byte {
 	data, _ := json.Marshal(value) // They have only text and numbers.
 	return data
 }

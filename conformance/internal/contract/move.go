@@ -3,15 +3,18 @@ package contract
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 )
 
@@ -19,11 +22,14 @@ import (
 var MoveCases = []stage.Case{
 	{Name: "Signpost", Rule: "a signpost is written only at its version, gets a new one, and signals that", Needs: stage.HasMover, Run: signpostChanges},
 	{Name: "Signpost/Race", Rule: "of several writes at one version of a signpost, one succeeds", Needs: stage.HasMover, Run: signpostRaces},
+	{Name: "Signpost/Others", Rule: "a lease finds the signposts around and inside its namespace, and writes those inside", Needs: stage.HasSignpostFinder, Run: signpostsAreFound},
 	{Name: "OneCount", Rule: "a Mover's tokens and Created rise across all paths", Needs: stage.HasMover, Run: numbersRiseAcrossPaths},
 	{Name: "ReadTree", Rule: "ReadTree has every node with its sequence, and the signposts inside", Needs: stage.HasCopier, Run: treeIsRead},
 	{Name: "WriteTree", Rule: "WriteTree and RaiseSequence make nodes that sessions can use", Needs: stage.HasCopier, Run: treeIsWritten},
 	{Name: "WriteTree/Stale", Rule: "a copy is written only while the signpost has its version", Needs: stage.HasCopier, Run: staleCopyIsRefused},
 	{Name: "Move", Rule: "guarantees 1 and 4: a lock has one holder through a move, and its tokens rise", Needs: stage.HasMover, Run: sessionMoves},
+	{Name: "Move/EarlySession", Rule: "guarantee 1: a session from before the start stops the switch", Needs: stage.HasMover, Run: earlySessionStopsSwitch},
+	{Name: "Move/Overlap", Rule: "guarantees 1 and 4: the paths of a move are closed to the namespaces that overlap it", Needs: stage.HasSignpostFinder, Run: overlapsAreClosed},
 }
 
 // These are signposts that change nothing for a session.
@@ -86,6 +92,26 @@ func signpostRaces(e *stage.Env) {
 			}
 		})
 		e.Require(winners.Load() == 1, "%d writes at one version have succeeded", winners.Load())
+	}
+}
+
+func signpostsAreFound(e *stage.Env) {
+	outer, inner := openBare(e, "outer"), openBareIn(e, "inner", e.Namespace+"/inner", e.Patience)
+	around, _ := driver.As[driver.SignpostFinder](outer.Lease)
+	inside, _ := driver.As[driver.SignpostFinder](inner.Lease)
+	e.Require(inside.Namespace() == around.Namespace()+"/inner", "the namespace %q is inside %q", inside.Namespace(), around.Namespace())
+	versions := []uint64{outer.post(0), inner.post(1), 0, 0}
+	e.Must(around.WriteSignpostAt(e.Bounded(), signpost.NotePath, driver.Signpost{Data: blank(2)}), "WriteSignpostAt")
+	e.WantErr(around.WriteSignpostAt(e.Bounded(), "/inner", driver.Signpost{Data: blank(-1)}), driver.ErrBadVersion, "a write at an earlier version")
+
+	namespaces := []string{around.Namespace(), inside.Namespace(), around.Namespace() + signpost.NotePath, around.Namespace() + "/none"}
+	for _, finder := range []driver.SignpostFinder{around, inside} {
+		found, err := finder.FindSignposts(e.Bounded(), namespaces)
+		e.Require(err == nil && len(found) == len(namespaces), "FindSignposts has returned %+v, with the error %v", found, err)
+		versions[2] = max(found[2].Version, 1)
+		for i, f := range found {
+			e.Require(f.Denial == nil && f.Version == versions[i] && (f.Version == 0 || bytes.Equal(f.Data, blank(i))), "the signpost of %q is %+v", namespaces[i], f)
+		}
 	}
 }
 
@@ -188,21 +214,64 @@ func staleCopyIsRefused(e *stage.Env) {
 	e.Require(after == before, "stale writes have turned %s into %s", before, after)
 }
 
-// sessionMoves goes between two namespaces of the backend.
-func sessionMoves(e *stage.Env) {
+// newMove returns one between two namespaces of the backend.
+func newMove(e *stage.Env) *move.Move {
 	side := func(name string) move.Side {
 		return move.Side{Driver: stage.NewTap(e, name, e.NewNetwork(name)), Namespace: e.Namespace + "/" + name, SessionTimeout: e.Patience}
 	}
-	m := move.New(side("from"), side("to"))
-	e.Must(m.Start(e.Bounded(), move.Options{}), "Start")
-	session, err := coord.OpenDriver(e.Bounded(), m.Driver())
-	e.Must(err, "opening a session on both")
+	return move.New(side("from"), side("to"))
+}
+
+// atShortNotice is the context of a move's sessions and commands, so that a switch waits less.
+func atShortNotice(e *stage.Env) context.Context {
+	return signpost.WithNotice(e.Bounded(), min(e.Timeout/2, time.Second))
+}
+
+func openForMove(e *stage.Env, d driver.Driver, opts ...coord.Option) coord.Session {
+	session, err := coord.OpenDriver(atShortNotice(e), d, opts...)
+	e.Must(err, "opening a session")
 	e.Cleanup(func() { _ = session.Close() })
+	return session
+}
+
+// openPlain opens a session at a path of the case's namespace.
+func openPlain(e *stage.Env, path string) coord.Session {
+	name := "plain" + path
+	return openForMove(e, stage.NewTap(e, name, e.NewNetwork(name)), coord.WithNamespace(e.Namespace+path), coord.WithSessionTimeout(e.Patience))
+}
+
+func earlySessionStopsSwitch(e *stage.Env) {
+	m, early := newMove(e), openPlain(e, "/from")
+	e.Must(m.Start(e.Bounded(), move.Options{}), "Start")
+	if _, err := m.Switch(atShortNotice(e), move.Options{}); err == nil { // It was too slow to take a pass.
+		e.WantErr(stage.ErrOf(early.Mutex(stage.Path).Lock(e.Bounded())), coord.ErrMoved, "locking on FROM after the switch")
+	} else {
+		_, stopped := errors.AsType[*move.StragglerError](err)
+		e.Require(stopped, "Switch: %v", err)
+	}
+}
+
+func overlapsAreClosed(e *stage.Env) {
+	m, around := newMove(e), openPlain(e, "")
+	inside := []coord.Session{openPlain(e, "/from/sub"), openPlain(e, "/to/sub")}
+	e.Must(m.Start(e.Bounded(), move.Options{}), "Start")
+	e.Must(stage.ErrOf(m.Switch(atShortNotice(e), move.Options{})), "Switch")
+	for i, side := range []string{"/from", "/to"} {
+		e.WantErr(stage.ErrOf(inside[i].Mutex(stage.Path).Lock(e.Bounded())), coord.ErrMoved, "locking from inside "+side)
+		e.WantErr(stage.ErrOf(around.Mutex(side+stage.Path).Lock(e.Bounded())), coord.ErrMoved, "locking from around "+side)
+	}
+	e.Must(stage.ErrOf(around.Mutex(stage.Path).Lock(e.Bounded())), "locking a path that has not moved")
+}
+
+func sessionMoves(e *stage.Env) {
+	m := newMove(e)
+	e.Must(m.Start(e.Bounded(), move.Options{}), "Start")
+	session := openForMove(e, m.Driver())
 	first, err := session.Mutex(stage.Path).Lock(e.Bounded())
 	e.Must(err, "Lock")
 
 	var switchErr error
-	switched := e.Spawn(func() { switchErr = stage.ErrOf(m.Switch(e.Bounded(), move.Options{})) })
+	switched := e.Spawn(func() { switchErr = stage.ErrOf(m.Switch(atShortNotice(e), move.Options{})) })
 	stage.Receive(e, first.Context().Done(), "the switch to end the hold")
 	e.Settle()
 	status, err := m.Status(e.Bounded())

@@ -29,6 +29,7 @@ const (
 	HasMover
 	HasCopier
 	HasCreationChecker
+	HasSignpostFinder
 	// QuietMachine is for a case that keeps a short lease, which the load of other
 	// cases could make it lose. Such cases start once all others have finished.
 	QuietMachine
@@ -41,7 +42,7 @@ func (c Capability) String() string {
 		"Harness.ExpireLease", "Harness.DeleteEntry", "Harness.Restart", "Harness.LoseQuorum",
 		"driver.Nodes", "driver.EntryData", "driver.NativeLocker", "driver.Adder", "driver.Sweeper", "driver.Transactor", "driver.Feeder",
 		"driver.Surveyor", "driver.Evictor", "driver.ChildFeeder", "driver.NodeLocker", "driver.Mover", "driver.Copier",
-		"driver.CreationChecker",
+		"driver.CreationChecker", "driver.SignpostFinder",
 	} {
 		if c&(1<<i) != 0 {
 			names = append(names, name)
@@ -72,13 +73,14 @@ func OptionalInterfaces(l driver.Lease) Capability {
 	_, nodeLocker := driver.As[driver.NodeLocker](l)
 	_, mover := driver.As[driver.Mover](l)
 	_, copier := driver.As[driver.Copier](l)
+	_, finder := driver.As[driver.SignpostFinder](l)
 	checker, hasChecker := driver.As[driver.CreationChecker](l)
 	return HasNodes.when(nodes) | HasEntryData.when(data) | HasNativeLock.when(native) | HasAdder.when(adder) |
 		HasSweeper.when(sweeper) | HasTransactor.when(nodes && transactor) | HasFeeder.when(nodes && feeder) |
 		HasSurveyor.when(surveyor) | HasEvictor.when(surveyor && evictor) |
 		HasChildFeeder.when(nodes && childFeeder) | HasNodeLocker.when(nodes && nodeLocker) |
 		HasMover.when(surveyor && mover) | HasCopier.when(surveyor && mover && nodes && transactor && copier) |
-		HasCreationChecker.when(nodes && hasChecker && checker.ChecksCreated())
+		HasCreationChecker.when(nodes && hasChecker && checker.ChecksCreated()) | HasSignpostFinder.when(surveyor && mover && finder)
 }
 
 // Probe opens one session to see what the backend can do. If that fails, there is

@@ -51,6 +51,9 @@ func TapLease(t *Tap, lease driver.Lease) driver.Lease {
 	if mover, ok := driver.As[driver.Mover](lease); ok {
 		tapped = tappedMover{layer{tapped, t}, mover}
 	}
+	if finder, ok := driver.As[driver.SignpostFinder](lease); ok {
+		tapped = tappedFinder{layer{tapped, t}, finder}
+	}
 	if copier, ok := driver.As[driver.Copier](lease); ok {
 		tapped = tappedCopier{layer{tapped, t}, copier}
 	}

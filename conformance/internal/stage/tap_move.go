@@ -23,6 +23,21 @@ func (m tappedMover) WatchSignpost(ctx context.Context) (driver.Signal, error) {
 	return send(ctx, m.t, "WatchSignpost", m.mover.WatchSignpost)
 }
 
+type tappedFinder struct {
+	layer
+	driver.SignpostFinder
+}
+
+func (f tappedFinder) FindSignposts(ctx context.Context, namespaces []string) ([]driver.FoundSignpost, error) {
+	return send(ctx, f.t, "FindSignposts", func(ctx context.Context) ([]driver.FoundSignpost, error) {
+		return f.SignpostFinder.FindSignposts(ctx, namespaces)
+	})
+}
+
+func (f tappedFinder) WriteSignpostAt(ctx context.Context, path string, next driver.Signpost) error {
+	return sendOnly(ctx, f.t, "WriteSignpostAt", func(ctx context.Context) error { return f.SignpostFinder.WriteSignpostAt(ctx, path, next) })
+}
+
 type tappedCopier struct {
 	layer
 	driver.Copier

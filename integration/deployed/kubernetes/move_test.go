@@ -48,7 +48,7 @@ func TestMoveToKubernetes(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []testserver.Kind{testserver.ZooKeeper, testserver.Etcd} {
 		t.Run(kind.String(), func(t *testing.T) {
-			s := newScene(t)
+			s := newScene(t).atShortNotice()
 			from, to := testserver.Shared(t, kind).URL(s.Namespace), s.urlAt(s.Server.Addr(), "/app")
 			m, old := s.move(from, to), s.OpenURL(from)
 			s.lock(old, "/jobs/billing")
@@ -69,7 +69,7 @@ func TestMoveToKubernetes(t *testing.T) {
 }
 
 func TestMoveFromKubernetesWaitsOutTheDead(t *testing.T) {
-	s := newScene(t)
+	s := newScene(t).atShortNotice()
 	from, to := s.urlAt(s.Server.Addr(), "/app", lasting), testserver.Shared(t, testserver.Etcd).URL(s.Namespace)
 	m, dead, crash := s.startWithMortal(from, to)
 	s.lock(dead, "/other")
@@ -92,7 +92,7 @@ func TestTheDeadStopNoStartAndNoRaise(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t)
+			s := newScene(t).atShortNotice()
 			dead, crash := s.openMortal()
 			hold := s.lock(dead, "/lock")
 			crash()
@@ -103,7 +103,7 @@ func TestTheDeadStopNoStartAndNoRaise(t *testing.T) {
 }
 
 func TestTheDeadOfAnAbortedMoveStopNoRaise(t *testing.T) {
-	s := newScene(t)
+	s := newScene(t).atShortNotice()
 	from, to := s.urlAt(s.Server.Addr(), "/app", lasting), testserver.Shared(t, testserver.Etcd).URL(s.Namespace)
 	m, dead, crash := s.startWithMortal(from, to)
 	hold := s.lock(dead, "/lock")

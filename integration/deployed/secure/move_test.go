@@ -1,24 +1,31 @@
 package secure
 
 import (
+	"context"
 	"fmt"
 	"net/url"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 )
 
 func pair(from, to *url.URL) string { return from.String() + " to " + to.String() }
 
+// atShortNotice has a switch wait less, and sessions read the signpost more often.
+func atShortNotice(ctx context.Context) context.Context { return signpost.WithNotice(ctx, time.Second) }
+
 func TestAMoveWithTheLeastRights(t *testing.T) {
 	kinds := testserver.Kinds()
 	on(t, kinds, func(s scene) {
+		s.Ctx = atShortNotice(s.Ctx)
 		to := newScene(s.TB, kinds[(slices.Index(kinds, s.kind())+1)%len(kinds)])
 		here, there := s.newAccount(), to.newAccount()
 		wrong := there
@@ -58,6 +65,7 @@ func TestAMoveWithTheLeastRights(t *testing.T) {
 
 func TestASessionThatMayOnlyReadFollowsAMove(t *testing.T) {
 	on(t, testserver.Kinds(), func(s scene) {
+		s.Ctx = atShortNotice(s.Ctx)
 		to := newScene(s.TB, testserver.Etcd)
 		here, there := s.newAccount(), to.newAccount()
 		m, err := move.Parse(pair(s.url(here), to.url(there)))
@@ -94,10 +102,10 @@ func TestADenialHidesNoSignpost(t *testing.T) {
 		s.Must(m.Start(s.Ctx, move.Options{}))
 		if s.kind() == testserver.ZooKeeper {
 			s.Must(fixture.ErrOf(s.zooKeeperAdmin().SetACL(s.Namespace+"/_coord/signpost", zk.DigestACL(zk.PermAll, "other", "user"), -1)))
-			s.denied("a plain URL", fixture.ErrOf(s.tryOpen(s.url(here))), here.secret)
 		} else {
 			here.limit(noAccess)
 		}
+		s.denied("a plain URL", fixture.ErrOf(s.tryOpen(s.url(here))), here.secret)
 		s.denied("a moving URL", fixture.ErrOf(s.TryOpenURL(pair(s.url(here), to.url(there)))), here.secret)
 	})
 }

@@ -58,7 +58,7 @@ func TestEtcdUserWithNoRightToRecords(t *testing.T) {
 		admin, err := s.Server.EtcdClient()
 		s.Must(err)
 		defer admin.Close()
-		for _, dir := range []string{"/jobs/", "/_coord/fences/"} {
+		for _, dir := range []string{"/jobs/", "/_coord/fences/", "/_coord/signpost", "/_coord/inside/"} {
 			from := s.Namespace + dir
 			s.Must(fixture.ErrOf(admin.RoleGrantPermission(s.Ctx, a.user, from, clientv3.GetPrefixRangeEnd(from), clientv3.PermissionType(clientv3.PermReadWrite))))
 		}

@@ -1,0 +1,83 @@
+package moving
+
+import (
+	"fmt"
+
+	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/signpost"
+)
+
+// The sessions of an overlapping namespace take no part in a move. On FROM they would go on
+// beside the fleet, and on TO they would share its locks but not its numbering. So the paths
+// that they share with it are closed to them.
+
+// A closure closes the paths below one.
+type closure struct {
+	path   string
+	reason error
+	// stale closes them to reads too, since their data is now elsewhere. Until then a hold
+	// that was granted earlier goes on, and stops the switch.
+	stale bool
+}
+
+type closures []closure
+
+func closuresOf(own signpost.Post, neighbours []signpost.Neighbour) (all closures) {
+	for _, n := range neighbours {
+		if reason := whyClosed(own, n); reason != nil {
+			all = append(all, closure{n.Path, reason, n.Post.Departure.Stage == signpost.Moved})
+		}
+	}
+	return all
+}
+
+// whyClosed returns nil if a neighbour closes nothing. A move has an Attempt once a switch has begun.
+func whyClosed(own signpost.Post, n signpost.Neighbour) error {
+	refuse := func(what string, args ...any) error {
+		return fmt.Errorf("%w: the overlapping namespace %q %s", core.ErrMoved, n.Namespace, fmt.Sprintf(what, args...))
+	}
+	const use = "; for the paths in it, use the URL %q, with its credentials and parameters"
+	switch d, a := n.Post.Departure, n.Post.Arrival; {
+	case n.Err != nil:
+		return n.Err
+	case d.Stage == signpost.Moved:
+		return refuse("has moved away"+use, d.To)
+	case d.UnderWay() && d.Attempt != 0:
+		return refuse("is moving away"+use, d.URL())
+	case a.Stage == signpost.Live:
+		return refuse("has moved here, and has a numbering of its own"+use, a.To)
+	case a.Stage == signpost.Clearing:
+		return refuse(`has yet to be cleared after a move; run "coord move abort" again`)
+	case a.Attempt != 0:
+		return refuse("is moving here"+use, a.URL())
+	case n.Post.Numbering.Base > own.Numbering.Base:
+		return refuse(`has had its tokens raised above %d; use that namespace for the paths in it, or raise this one's too with "coord tokens raise"`, n.Post.Numbering.Base)
+	}
+	return nil
+}
+
+// covers leaves out the closure's own path: that is the neighbour's root, which has neither data nor a line.
+func (c closure) covers(path string) bool { return c.path == "/" || names.Level(c.path, path) > 0 }
+
+// toChanges returns why one of the paths may not be locked or written, or nil.
+func (all closures) toChanges(paths ...string) error {
+	for _, c := range all {
+		for _, path := range paths {
+			if c.covers(path) {
+				return c.reason
+			}
+		}
+	}
+	return nil
+}
+
+// toReads returns why a path may not be read, or nil. One that ends in a slash stands for a node's children.
+func (all closures) toReads(path string) error {
+	for _, c := range all {
+		if c.stale && c.covers(path) {
+			return c.reason
+		}
+	}
+	return nil
+}

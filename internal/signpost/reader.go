@@ -1,0 +1,119 @@
+package signpost
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/coord/coord/driver"
+)
+
+// A Neighbour is a namespace that overlaps the reader's.
+type Neighbour struct {
+	Namespace string
+	// Path is where it lies in the reader's namespace. It is "/" for one that lies around it.
+	Path string
+	Post Post
+	// Err says why a signpost that matters could not be read.
+	Err error
+}
+
+// A Reader reads the signposts that bear on one lease. Its calls must not overlap.
+type Reader struct {
+	mover  driver.Mover
+	finder driver.SignpostFinder // or nil
+	above  []string              // less those that have been denied, since a server may log each denial
+	note   uint64                // the version that inside comes from
+	inside []Neighbour
+}
+
+// NewReader returns the reader of a lease that is a driver.Mover.
+func NewReader(l driver.Lease) *Reader {
+	r := new(Reader)
+	r.mover, _ = driver.As[driver.Mover](l)
+	if r.finder, _ = driver.As[driver.SignpostFinder](l); r.finder != nil {
+		for namespace := r.finder.Namespace(); namespace != ""; {
+			namespace = namespace[:strings.LastIndexByte(namespace, '/')]
+			r.above = append(r.above, namespace)
+		}
+	}
+	return r
+}
+
+// Read makes one attempt to read the lease's own signpost, and those of its neighbours.
+// The least rights end at the namespace, so it passes over a denial above that.
+func (r *Reader) Read(ctx context.Context) (Post, []Neighbour, error) {
+	if r.finder == nil {
+		post, err := Read(ctx, r.mover)
+		return post, nil, err
+	}
+	own := r.finder.Namespace()
+	found, err := r.finder.FindSignposts(ctx, append([]string{own, own + NotePath}, r.above...))
+	if err == nil {
+		err = cmp.Or(found[0].Denial, found[1].Denial)
+	}
+	if err != nil {
+		return Post{}, nil, err
+	}
+	post, err := Parse(found[0].Signpost)
+	if err == nil {
+		err = r.readInside(ctx, found[1].Signpost)
+	}
+	if err != nil {
+		return Post{}, nil, err
+	}
+	neighbours, readable := slices.Clone(r.inside), r.above[:0]
+	for i, above := range found[2:] {
+		if above.Denial == nil {
+			neighbours = append(neighbours, neighbourAt(r.above[i], "/", above))
+			readable = append(readable, r.above[i])
+		}
+	}
+	r.above = readable
+	return post, neighbours, nil
+}
+
+// readInside brings r.inside up to date. A signpost with no move under way is read again only
+// once the note has changed, as it does with each switch and each raise.
+func (r *Reader) readInside(ctx context.Context, stored driver.Signpost) error {
+	if stored.Version == r.note && !slices.ContainsFunc(r.inside, func(n Neighbour) bool { return n.Err != nil || n.Post.Moving() }) {
+		return nil
+	}
+	note, err := ParseNote(stored)
+	if err != nil {
+		return err
+	}
+	inside, err := note.Neighbours(ctx, r.finder)
+	if err == nil {
+		r.note, r.inside = note.Version, inside
+	}
+	return err
+}
+
+// Neighbours reads the signposts that a note of the finder's namespace points to.
+func (n Note) Neighbours(ctx context.Context, finder driver.SignpostFinder) ([]Neighbour, error) {
+	namespaces := make([]string, len(n.Inside))
+	for i, path := range n.Inside {
+		namespaces[i] = finder.Namespace() + path
+	}
+	found, err := finder.FindSignposts(ctx, namespaces)
+	if err != nil {
+		return nil, err
+	}
+	inside := make([]Neighbour, len(found))
+	for i := range found {
+		inside[i] = neighbourAt(namespaces[i], n.Inside[i], found[i])
+	}
+	return inside, nil
+}
+
+func neighbourAt(namespace, path string, found driver.FoundSignpost) Neighbour {
+	n := Neighbour{Namespace: cmp.Or(namespace, "/"), Path: path}
+	post, err := Parse(found.Signpost)
+	if n.Post, err = post, cmp.Or(found.Denial, err); err != nil {
+		n.Err = fmt.Errorf("read the signpost of the overlapping namespace %q: %w", n.Namespace, err)
+	}
+	return n
+}
