@@ -28,10 +28,13 @@ type client struct {
 	access
 	ctx       context.Context
 	namespace string
-	patience  time.Duration // bounds each request but a watch
-	clusters  *onecluster.Check
-	home      atomic.Pointer[string] // the cluster that the session uses, if it has several servers
+	patience  time.Duration          // bounds each request but a watch
 	date      atomic.Pointer[string] // the Date of the last successful answer
+
+	clusters      *onecluster.Check
+	home          atomic.Pointer[string] // the cluster that the session uses, if it has several servers
+	newestSession atomic.Pointer[string]
+	clones        sync.Map // has each onecluster.Host whose cluster is a copy of ours
 
 	mu         sync.Mutex
 	link       *link       // nil until needed

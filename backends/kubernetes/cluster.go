@@ -34,7 +34,42 @@ func (c *client) readMarker(ctx context.Context, k *link, vital bool) (cluster s
 func (c *client) identify(ctx context.Context, host onecluster.Host) (string, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	return c.readMarker(ctx, &link{server: slices.Index(c.hosts, host.Name), transport: c.transport(ctx, host.Addr), ctx: ctx, cancel: cancel}, false)
+	k := &link{server: slices.Index(c.hosts, host.Name), transport: c.transport(ctx, host.Addr), ctx: ctx, cancel: cancel}
+	cluster, err := c.readMarker(ctx, k, false)
+	if home := c.home.Load(); err == nil && (home == nil || *home == cluster) {
+		err = c.checkClone(ctx, k, host)
+		cluster = c.nameOf(host, cluster)
+	}
+	return cluster, err
+}
+
+// checkClone finds out whether a host's cluster is a copy of ours, as from a snapshot of its etcd.
+// A copy has the same marker, but lacks a session that our cluster still has afterwards.
+func (c *client) checkClone(ctx context.Context, k *link, host onecluster.Host) error {
+	session := c.newestSession.Load()
+	if session == nil {
+		return nil
+	}
+	there := getting(*session)
+	there.only = k
+	if o, err := c.find(ctx, there); err != nil {
+		return err
+	} else if o != nil {
+		c.clones.Delete(host)
+		return nil
+	}
+	o, err := c.find(ctx, getting(*session))
+	if o != nil {
+		c.clones.Store(host, nil)
+	}
+	return err
+}
+
+func (c *client) nameOf(host onecluster.Host, cluster string) string {
+	if _, clone := c.clones.Load(host); clone {
+		return "another " + cluster
+	}
+	return cluster
 }
 
 // admit checks, before a link's first request, that it leads to the same cluster as the other servers.
@@ -46,7 +81,9 @@ func (c *client) admit(ctx context.Context, k *link, vital bool) error {
 	if err != nil {
 		return err
 	}
-	err = c.clusters.Admit(c.hosts[k.server], cluster)
+	host := c.hosts[k.server]
+	cluster = c.nameOf(onecluster.Host{Name: host, Addr: host}, cluster)
+	err = c.clusters.Admit(host, cluster)
 	if home := c.home.Load(); err != nil && (home == nil || *home != cluster) { // In its own cluster a session can still clean up.
 		c.drop(k)
 		return err

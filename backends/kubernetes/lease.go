@@ -76,6 +76,7 @@ func (c *conn) createSession(ctx context.Context) (name string, _ error) {
 	if _, err := c.change(ctx, creating(o).asVital()); err != nil {
 		return "", driver.NotApplied(err) // If it was made, it has no entries, and is tidied away.
 	}
+	c.api.newestSession.Store(&o.Name)
 	return o.Name, nil
 }
 

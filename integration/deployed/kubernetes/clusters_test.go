@@ -10,6 +10,32 @@ import (
 	"github.com/coord/coord/internal/rig/testserver"
 )
 
+// awaitFailedOpen tries again, since on a busy machine a host's answer can come too late for Open.
+func (s *scene) awaitFailedOpen(hosts []string) (err error) {
+	s.Eventually("Open to fail", func() bool {
+		var session coord.Session
+		if session, err = s.TryOpenURL(s.Server.URLAt(hosts, s.Namespace)); err == nil {
+			_ = session.Close()
+		}
+		return err != nil
+	})
+	return err
+}
+
+// copyMarkerTo gives another cluster this one's identity, as a snapshot of etcd would.
+func (s *scene) copyMarkerTo(other *testserver.Server) {
+	const key = "/registry/leases/" + testserver.Account + "/coord-cluster-id"
+	from, err := s.Server.Behind().EtcdClient()
+	s.Must(err)
+	defer from.Close()
+	to, err := other.Behind().EtcdClient()
+	s.Must(err)
+	defer to.Close()
+	marker, err := from.Get(s.Ctx, key)
+	s.Must(err)
+	s.Must(fixture.ErrOf(to.Put(s.Ctx, key, string(marker.Kvs[0].Value))))
+}
+
 // The parts share a second cluster, which is slow to start.
 func TestBesideAnotherCluster(t *testing.T) {
 	s := newSharedScene(t)
@@ -23,13 +49,7 @@ func TestBesideAnotherCluster(t *testing.T) {
 		hold := s.lock(s.OpenAt(hosts, coord.WithSessionTimeout(4*time.Second)), "/lock")
 		late.Heal()
 		fixture.Receive(s.Fixture, hold.Context().Done(), "the end of the hold")
-		s.Eventually("Open to be refused", func() bool { // On a busy machine, the other host's answer can come too late for it.
-			_, err := s.TryOpenURL(s.Server.URLAt(hosts, s.Namespace))
-			if err != nil {
-				s.wantRefusal(err, hosts...)
-			}
-			return err != nil
-		})
+		s.wantRefusal(s.awaitFailedOpen(hosts), hosts...)
 	})
 
 	t.Run("AnOutageLeadsToNoOther", func(t *testing.T) {
@@ -45,6 +65,14 @@ func TestBesideAnotherCluster(t *testing.T) {
 		if _, err := session.Mutex("/lock").Lock(s.Ctx); err == nil || !strings.Contains(err.Error(), "different clusters") {
 			t.Errorf("Lock has returned %v", err)
 		}
+	})
+
+	t.Run("ACopyIsRefused", func(t *testing.T) {
+		s := &scene{Fixture: fixture.New(t, s.Server, time.Minute)}
+		s.OpenAt([]string{s.Server.Addr(), fixture.Proxy(t, s.Server.Addr()).Addr()})
+		s.copyMarkerTo(other)
+		hosts := []string{s.Server.Addr(), other.Addr()}
+		s.wantRefusal(s.awaitFailedOpen(hosts), append(hosts, "another cluster")...)
 	})
 
 	t.Run("ASessionOutwaitsAHolderThatARestoreForgot", func(t *testing.T) {
