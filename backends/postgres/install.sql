@@ -7,6 +7,7 @@ DECLARE
 	_session boolean := {{by session}}; -- and not an administrator
 	_tries   integer := CASE WHEN _session THEN 1 ELSE 300 END;
 	_fresh   boolean := to_regclass('coord.state') IS NULL;
+	_whole   boolean := num_nulls(to_regclass('coord.leases'), to_regclass('coord.entries'), to_regclass('coord.nodes'), to_regclass('coord.signposts')) = 0;
 	_found   integer;
 	_command text;
 BEGIN
@@ -37,6 +38,15 @@ IF _found > {{revision}} OR _found = {{revision}} AND _session THEN
 END IF;
 
 {{definitions}}
+-- To drop coord.leases drops the keys that refer to it.
+FOR _command IN
+	SELECT format('DELETE FROM %1$s WHERE lease NOT IN (SELECT id FROM coord.leases) AND lease IS NOT NULL;
+		ALTER TABLE %1$s ADD FOREIGN KEY (lease) REFERENCES coord.leases ON DELETE CASCADE', name)
+	FROM unnest('{coord.entries, coord.nodes}'::regclass[]) name
+	WHERE NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = name AND contype = 'f')
+LOOP
+	EXECUTE _command;
+END LOOP;
 EXIT;
 EXCEPTION WHEN lock_not_available THEN
 	IF _try = _tries THEN
@@ -58,12 +68,13 @@ LOOP
 	EXECUTE _command;
 END LOOP;
 
--- If the row was lost, sessions listen on channels of another salt, so their leases end. Its writer marks it as from a dump.
 IF _found IS NULL THEN
-	INSERT INTO coord.state (version, salt, writer) VALUES (1, uuid_send(gen_random_uuid()), CASE WHEN NOT _fresh THEN '0'::xid END);
+	INSERT INTO coord.state (version, salt) VALUES (1, uuid_send(gen_random_uuid()));
 END IF;
 PERFORM coord.take_stock();
-IF _found IS NULL THEN
+-- Holders have gone with a table, or sessions listen on the channels of another salt. So every lease ends.
+IF NOT _fresh AND (_found IS NULL OR NOT _whole) THEN
+	PERFORM coord.hold_back();
 	DELETE FROM coord.leases WHERE id <> 'forgotten';
 END IF;
 UPDATE coord.state SET revision = {{revision}}, oldest_client = {{oldest client}} WHERE true;

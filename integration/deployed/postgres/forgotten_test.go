@@ -13,6 +13,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/recipes/queue"
 )
 
 // outlasting is the timeout of a holder that must outlast a restore of its server.
@@ -72,13 +73,13 @@ func TestNothingIsGrantedUntilAForgottenHolderHasStopped(t *testing.T) {
 		options testserver.Options
 		save    func(scene) (lose func() error)
 	}{
-		"a standby that lags":    {testserver.Options{Cluster: true, Asynchronous: true}, func(s scene) func() error { return s.lag().Promote }},
+		"a standby that lags": {testserver.Options{Cluster: true, Asynchronous: true}, func(s scene) func() error { return s.lag().Promote }},
 		"an unconfirmed standby": {testserver.Options{Cluster: true}, func(s scene) func() error {
 			behind := s.lag()
 			return func() error { return errors.Join(behind.Promote(), s.Server.StartAll()) }
 		}},
-		"a base backup":          {save: func(s scene) func() error { return s.must(s.Server.BaseBackUp(false)) }},
-		"a point in time":        {save: func(s scene) func() error { return s.must(s.Server.BaseBackUp(true)) }},
+		"a base backup":   {save: func(s scene) func() error { return s.must(s.Server.BaseBackUp(false)) }},
+		"a point in time": {save: func(s scene) func() error { return s.must(s.Server.BaseBackUp(true)) }},
 		"a crash without fsync": {testserver.Options{Args: []string{"fsync=off"}}, func(s scene) func() error {
 			defer func() { s.Must(s.Server.EndWait(s.Ctx)) }()
 			return s.must(s.Server.Snapshot())
@@ -125,11 +126,15 @@ func TestEveryKindOfHoldWaitsForTheForgotten(t *testing.T) {
 	s.Must(behind.Promote())
 
 	rival := s.Open(outlasting)
+	items, err := queue.NewFIFO(s.Open(outlasting, coord.WithRetryPolicy(coord.RetryNTimes(2, time.Millisecond))), "/items")
+	s.Must(err)
+	s.Must(items.Put(s.Ctx, nil))
 	s.stepClock(time.Hour)
 	s.sql("INSERT INTO coord.leases (id, namespace, timeout) VALUES ('old', '', '1 hour')")
 	attempts := []func(){
 		s.after(forgotten, "a waiter's lock", func() error { return <-granted }),
 		s.after(forgotten, "TryLock", func() error { return fixture.ErrOf(rival.Mutex("/job").TryLock(s.Ctx)) }),
+		s.after(forgotten, "a queue's item", func() error { return fixture.ErrOf(items.Take(s.Ctx)) }),
 		s.after(forgotten, "an ephemeral node", func() error { return fixture.ErrOf(rival.Nodes().Create(s.Ctx, "/e", nil, coord.Ephemeral)) }),
 		s.after(forgotten, "a join of revision 1", func() error {
 			for {

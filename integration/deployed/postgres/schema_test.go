@@ -46,6 +46,26 @@ func TestTheSchemaIsRepairedUnderAHolder(t *testing.T) {
 	}
 }
 
+func TestARepairOfADroppedTableEndsTheHolds(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testserver.Options{})
+	session := s.Open(brief, persistent)
+	for _, table := range []string{"entries", "leases"} {
+		hold := s.lock(session, "/job")
+		s.awaitWatches()
+		s.sql("DROP TABLE coord." + table + " CASCADE")
+		s.sql(postgres.Schema(testserver.Account))
+		if s.count("SELECT count(*) FROM coord.leases WHERE id = 'forgotten'") != 1 {
+			t.Errorf("grants are not held back after %s was dropped", table)
+		}
+		fixture.Receive(s.Fixture, hold.Context().Done(), "the holder to be told")
+		s.Must(s.Server.EndWait(s.Ctx))
+	}
+	s.lock(session, "/job")
+	s.Must(session.Close())
+	s.tokenOf(s.Open(), "/job")
+}
+
 func TestACopyWithNoRowsIsRepaired(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testserver.Options{})
