@@ -67,20 +67,37 @@ func (l *lease) examine(ctx context.Context, path string, wasBlank bool) (findin
 		return finding{}, nil
 	}
 	use, err := l.useOf(ctx, path, children)
-	f.hasLine = use == locked
-	switch {
-	case err != nil:
+	if err != nil {
 		return f, err
-	case use == locked, f.suspect && use == holdsData:
-		f.remedy = pin
-	case !f.suspect: // It may as well be persistent, and a remedy would disturb its other users.
+	}
+	f.hasLine = use == locked
+	var ok bool
+	if f.remedy, ok = f.remedyFor(use); !ok {
+		return f, cannotKeep(path, refused("a pin would keep the node, but Curator would count the pin as a part of the recipe there"))
+	}
+	if f.remedy == none {
 		l.examined.tolerate(path, f.Stat)
-	case use == counted:
-		return f, cannotKeep(path, refused("a hidden child would keep it, but Curator would take that for a member of the recipe there"))
-	default:
-		f.remedy = remake
 	}
 	return f, nil
+}
+
+// remedyFor reports false if a write must be refused. A node that is no suspect may as well be
+// persistent, and a remedy disturbs its other users. It gets one only while it has a line,
+// since a lock makes its node as a container.
+func (f finding) remedyFor(u use) (_ remedy, ok bool) {
+	switch {
+	case u == locked, f.suspect && u == holdsData:
+		return pin, true
+	case f.suspect && u == unused:
+		return remake, true
+	case f.suspect:
+		return none, false
+	case isMarked(f.Stat):
+		return none, true
+	case u == curatorsLock:
+		return pin, true
+	}
+	return none, u != curatorsLatch
 }
 
 // cannotKeep explains a refusal or a denial.
@@ -96,10 +113,12 @@ func cannotKeep(path string, err error) error {
 type use int
 
 const (
-	unused    use = iota
-	holdsData     // its children are persistent
-	locked        // it has a line, whose grants a pin does not change
-	counted       // Curator would count a pin as a member, a lease, an item or a leader
+	unused        use = iota
+	holdsData         // its children are persistent
+	locked            // it has a line, whose grants a pin does not change
+	curatorsLock      // the same, but Curator has it to itself, and a selector would take a pin for a participant
+	curatorsLatch     // Curator has a latch or a semaphore there to itself, and would count a pin
+	counted           // Curator would count a pin as a member, a lease, an item or a leader
 )
 
 // sampled is how many children are looked at to tell members from data.
@@ -130,14 +149,12 @@ func (l *lease) useOf(ctx context.Context, dir string, children []string) (use, 
 	return holdsData, nil
 }
 
-// useOfLine lets a program lock a path and then write to it, whoever waits behind it. Only
-// a latch or a semaphore of Curator's, or a line that Curator has to itself, rules out a pin.
+// useOfLine lets a program lock a path and then write to it, whoever waits behind it. But
+// no pin may join permits, or the entries of Curator's latch. Our own latch sheds its pin.
 func (l *lease) useOfLine(ctx context.Context, dir string, line []driver.Entry) (use, error) {
-	var ours, curators bool
+	var ours, curators, counts bool
 	for _, e := range line {
-		if e.Kind == driver.Permit {
-			return counted, nil
-		}
+		counts = counts || e.Kind == driver.Permit
 		if len(e.ID) != uuidLen || ours && e.Kind != driver.Latch {
 			continue
 		}
@@ -147,14 +164,17 @@ func (l *lease) useOfLine(ctx context.Context, dir string, line []driver.Entry) 
 			return 0, err
 		case entry.has(ownMark):
 			ours = true
-		case e.Kind == driver.Latch:
-			return counted, nil
 		default:
-			curators = true
+			curators, counts = true, counts || e.Kind == driver.Latch
 		}
 	}
-	if curators && !ours {
+	switch {
+	case counts && ours:
 		return counted, nil
+	case counts:
+		return curatorsLatch, nil
+	case curators && !ours:
+		return curatorsLock, nil
 	}
 	return locked, nil
 }

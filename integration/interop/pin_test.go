@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/coord/coord"
@@ -91,4 +92,16 @@ func TestOurHolderWritesWhileCuratorsMutexWaits(t *testing.T) {
 	s.Must(fixture.ErrOf(session.Nodes().Set(s.Ctx, path, []byte("value"))))
 	holder.mustRelease()
 	theirs.mustSucceed()
+}
+
+func TestAWriteToCuratorsContainerThatHasDataIsKeptOrRefused(t *testing.T) {
+	s := newScene(t, testserver.ZooKeeper)
+	java, nodes := s.curator(), s.open().Nodes()
+	java.do("lock", "/mutex", "mutex")
+	java.do("latch", "/latch", theirID)
+	java.do("set", "/mutex", "first", "0")
+	java.do("set", "/latch", "first", "0")
+	s.WantErr(fixture.ErrOf(nodes.Set(s.Ctx, "/latch", []byte("value"))), coord.ErrRefused)
+	s.Must(fixture.ErrOf(nodes.Set(s.Ctx, "/mutex", []byte("value"))))
+	equal(t, "the mutex has a pin", strings.Contains(java.do("children", "/mutex"), "_coord_keep"), true)
 }
