@@ -31,7 +31,7 @@ func kin(all []member, home int, isRoot func(member) bool) (found []member) {
 		}
 	}
 	add(all, isRoot)
-	for i := 0; i < len(found); i++ {
+	for i := 0; i < len(found); i++ { //nolint:intrange // The list grows.
 		p := found[i]
 		isCoord := slices.ContainsFunc(children[p.pid], member.isGuard)
 		add(children[p.pid], func(child member) bool { return !isCoord || child.session == p.session })

@@ -18,8 +18,8 @@ const deaf = `trap "" HUP TERM; echo $$; exec sleep 300`
 func forEachWrapper(t *testing.T, test func(t *testing.T, wrap func(script string) []string)) {
 	t.Parallel()
 	lines := []string{"setsid -w sh -c", "env -i setsid -w sh -c", "script /dev/null -qc"}
-	if os.Geteuid() == 0 { // Anyone else is asked for a password.
-		lines = append(lines, "su -s /bin/sh -c", "su -s /bin/sh -l nobody -c", "runuser -s /bin/sh -c")
+	if os.Geteuid() == 0 { // Anyone else is asked for a password. A job that stays root gets no session.
+		lines = append(lines, "su -s /bin/sh nobody -c", "su -s /bin/sh -l nobody -c", "runuser -s /bin/sh nobody -c")
 	}
 	for _, line := range lines {
 		t.Run(line, func(t *testing.T) {

@@ -53,9 +53,10 @@ func (e expression) essence() string {
 func sample(s Schedule) string {
 	const stride = 7*24*time.Hour + 7*time.Hour + 11*time.Minute + 13*time.Second
 	var ticks strings.Builder
-	for i := range time.Duration(1000) {
-		t := time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC).Add(i * stride)
+	t := time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC)
+	for range 1000 {
 		fmt.Fprintln(&ticks, s.Next(t).UTC().Format(time.RFC3339Nano))
+		t = t.Add(stride)
 	}
 	return ticks.String()
 }
