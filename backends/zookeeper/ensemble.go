@@ -137,12 +137,10 @@ func (c *conn) startCheckedSession(ctx context.Context) (*greeted, error) {
 	g, err := c.startSession(ctx, 0)
 	if err != nil {
 		cancel()
-		<-checked
-		return nil, err
 	}
-	if err := <-checked; err != nil {
+	if checkErr := <-checked; err == nil && checkErr != nil {
 		g.discard()
-		return nil, err
+		return nil, checkErr
 	}
-	return g, nil
+	return g, err
 }

@@ -1,5 +1,6 @@
 // Package zookeeper is the backend for Apache ZooKeeper 3.5 and later. It
-// shares locks and elections with Apache Curator, and locks with zk.Lock.
+// shares locks and elections with Apache Curator, and locks with zk.Lock. It also
+// waits for the locks of kazoo and of ZooKeeper's own recipes.
 //
 //	zk://[user:password@]host[:2181][,host...][/namespace][?params]
 //
@@ -46,7 +47,8 @@ type Settings struct {
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 	// User and Password are for digest authentication.
 	User, Password string
-	// ACL is given to new nodes. The default is that of the acl parameter.
+	// ACL is given to new nodes, with one more entry that gives no rights and marks
+	// the node as coord's. The default is that of the acl parameter.
 	ACL []zk.ACL
 	// MaxEphemeralBytes limits the paths of a lease's entries and ephemeral nodes,
 	// each counted as its length and 4. The default is 1.5 MiB. A server that is given
