@@ -12,6 +12,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 )
 
@@ -123,7 +124,8 @@ func moveFleet(ctx context.Context, from, to string, sessions, nodes int, around
 	})
 	run := func() error {
 		began := time.Now()
-		result, err := mover.Switch(ctx, move.Options{Progress: func(p move.Progress) {
+		// Every session has a pass, so the wait for those without one would only hide the work.
+		result, err := mover.Switch(signpost.WithNotice(ctx, 0), move.Options{Progress: func(p move.Progress) {
 			if p.Phase == move.Stopping {
 				_ = change() // Its error is taken below.
 			}

@@ -17,6 +17,7 @@ import (
 	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/recipes/schedule"
 )
 
 // open opens a session on a side. Its lease outlasts any switch.
@@ -160,6 +161,17 @@ func TestAHoldFromBeforeTheStartStopsTheSwitchAndIsKept(t *testing.T) {
 	}
 }
 
+func TestAScheduleFromBeforeTheStartStopsTheSwitch(t *testing.T) {
+	inBubble(t, func(s *scene) {
+		early := s.OpenURL(s.from)
+		s.later(func(ctx context.Context) error {
+			return schedule.Run(ctx, early, "/cron", schedule.Config{When: schedule.Every(time.Hour), Job: func(context.Context, time.Time, coord.Hold) error { return nil }})
+		})
+		s.start()
+		s.wantStraggler(fixture.ErrOf(s.trySwitch()), "its URL is plain")
+	})
+}
+
 // A mover is the lease of a driver that cannot find other signposts.
 type mover struct {
 	driver.Lease
@@ -262,6 +274,9 @@ func TestARaiseClosesPathsToNamespacesWithLowerTokens(t *testing.T) {
 		s.wantText(s.tryLock(around, "/old/job"), coord.ErrMoved, "coord tokens raise")
 		s.wantText(fixture.ErrOf(s.TryOpenURL(s.from+"/sub")), coord.ErrMoved, "coord tokens raise")
 
+		for range 1000 { // Tokens that are high enough by themselves still lack the raise.
+			s.token(around)
+		}
 		s.Must(errors.Join(raise(s.from+"/sub"), raise(rootOf(s.from))))
 		inside, outside := s.lock(s.OpenURL(s.from+"/sub"), "/job"), s.lock(around, "/old/job")
 		if min(inside.Token(), outside.Token()) <= 1000 {

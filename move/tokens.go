@@ -33,7 +33,8 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 	if _, err := v.open(ctx); err != nil {
 		return false, err
 	}
-	if err := v.requireNoMoveNearby(ctx); err != nil {
+	nearby, err := v.baseNearby(ctx)
+	if err != nil {
 		return false, err
 	}
 	next, err := v.drawToken(ctx)
@@ -48,7 +49,7 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 			return conflictf("the namespace has moved to %s", d.To)
 		case d.UnderWay() || a.Stage != "" && a.Stage != signpost.Live:
 			return conflictf("the namespace is moving; switch or abort first")
-		case p.Numbering.Raise(next) >= above:
+		case p.Numbering.Raise(next) >= above && base >= min(above, nearby): // A lower base than a neighbour's closes paths.
 			return nil
 		}
 		p.Numbering.Base, raised = above, true
@@ -68,19 +69,21 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 	return true, sleepUntil(ctx, noticed)
 }
 
-// requireNoMoveNearby refuses a raise that would close the paths of a fleet that is moving,
-// or that lies inside a namespace which has moved.
-func (v *visitor) requireNoMoveNearby(ctx context.Context) error {
+// baseNearby returns the highest base of the namespaces that overlap this one. It refuses a raise
+// beside a move that is under way, or inside a namespace that has moved, since that would close
+// the paths of the moving fleet.
+func (v *visitor) baseNearby(ctx context.Context) (highest uint64, _ error) {
 	neighbours, err := core.Read(ctx, v.session, "", func(ctx context.Context, l driver.Lease) ([]signpost.Neighbour, error) {
 		_, neighbours, err := signpost.NewReader(l).Read(ctx)
 		return neighbours, err
 	})
 	for _, n := range neighbours {
 		if p := n.Post; p.Moving() || n.Path == "/" && (p.Arrival.Stage != "" || p.Departure.Stage == signpost.Moved) {
-			return conflictf("the namespace overlaps %q, which is part of a move", n.Namespace)
+			return 0, conflictf("the namespace overlaps %q, which is part of a move", n.Namespace)
 		}
+		highest = max(highest, n.Post.Numbering.Base)
 	}
-	return err
+	return highest, err
 }
 
 func (v *visitor) requireUnused(ctx context.Context) error {

@@ -43,6 +43,7 @@ func TestCluster(t *testing.T) {
 		run("CutOff/Follower", func(s *scene) { holdersAreCutOff(s, s.follower()) })
 		run("CutOff/Leader", func(s *scene) { holdersAreCutOff(s, s.leader()) })
 		run("CutOff/Return", leaseReturnsToADeposedLeader)
+		run("CutOff/Signpost", deposedLeaderShowsNoSignpost)
 		run("LeaderKilled", leaderIsKilled)
 		run("RollingRestart", membersRestartInTurn)
 		run("Failover/Addresses", addressesFail)

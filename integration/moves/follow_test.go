@@ -73,7 +73,7 @@ func TestASessionThatIsCutOffThroughTheSwitchIsRefused(t *testing.T) {
 
 func TestASessionOnTOFromBeforeTheStartHasTheNewTokens(t *testing.T) {
 	withinEachKind(t, func(s *scene) {
-		const base = 1 << 40
+		const base = move.MaxAbove
 		s.Must(fixture.ErrOf(move.RaiseTokens(s.Ctx, move.Side{URL: s.URL()}, base)))
 		early := s.to.Open()
 		s.start()
@@ -90,7 +90,7 @@ func TestASessionOnTOFromBeforeTheStartHasTheNewTokens(t *testing.T) {
 
 func TestAnOpenSessionFollowsARaise(t *testing.T) {
 	withinEachKind(t, func(s *scene) {
-		const base = 1 << 40
+		const base = move.MaxAbove
 		session := s.Open()
 		s.Must(fixture.ErrOf(move.RaiseTokens(s.Ctx, move.Side{URL: s.URL()}, base)))
 		hold, err := session.Mutex("/job").Lock(s.Ctx)
