@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -63,6 +64,20 @@ func (v *visitor) announce(ctx context.Context, check func(*visitor, signpost.Po
 		}
 		return above.note(ctx, strings.TrimPrefix(v.side.Driver.Namespace, above.side.Driver.Namespace))
 	})
+}
+
+// announceAll is announce for the sides of a move. It names the side of each namespace that it returns.
+func announceAll(ctx context.Context, check func(*visitor, signpost.Post) error, sides ...*visitor) (untold []string, _ error) {
+	for _, v := range sides {
+		namespaces, err := v.announce(ctx, check)
+		if err != nil {
+			return nil, err
+		}
+		for _, namespace := range namespaces {
+			untold = append(untold, fmt.Sprintf("%q on %s", namespace, v.name))
+		}
+	}
+	return untold, nil
 }
 
 // note adds a path to the namespace's note. It writes the note even if the path is there,

@@ -266,6 +266,35 @@ func TestACacheAroundAMoveDoesNotGoSilent(t *testing.T) {
 	})
 }
 
+// A mute lease may leave no note.
+type mute struct {
+	driver.Lease
+	driver.SignpostFinder
+}
+
+func (l mute) Unwrap() driver.Lease { return l.Lease }
+
+func (mute) WriteSignpostAt(context.Context, string, driver.Signpost) error { return driver.ErrDenied }
+
+func TestASecondSwitchLeavesTheNotesThatTheFirstCouldNot(t *testing.T) {
+	inBubble(t, func(s *scene) {
+		muted := func(l driver.Lease) driver.Lease { return mute{l, as[driver.SignpostFinder](l)} }
+		m := move.New(side(s.from, muted), side(s.to, muted))
+		s.Must(m.Start(s.Ctx, move.Options{}))
+		result, err := m.Switch(s.Ctx, move.Options{})
+		if s.Must(err); len(result.Untold) != 2 {
+			t.Errorf("the result is %+v", result)
+		}
+		hold := s.lock(s.OpenURL(rootOf(s.from)), "/old/job")
+
+		if result = s.mustSwitch(); result.Untold != nil || result.Pause != 0 {
+			t.Errorf("the second result is %+v", result)
+		}
+		fixture.Receive(s.Fixture, hold.Context().Done(), "the end of the hold on FROM")
+		s.WantErr(s.tryLock(s.OpenURL(rootOf(s.to)), "/new/job"), coord.ErrMoved)
+	})
+}
+
 func TestARaiseClosesPathsToNamespacesWithLowerTokens(t *testing.T) {
 	inBubble(t, func(s *scene) {
 		raise := func(url string) error { return fixture.ErrOf(move.RaiseTokens(s.Ctx, move.Side{URL: url}, 1000)) }

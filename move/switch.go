@@ -37,7 +37,7 @@ type Progress struct {
 	Done, Total int
 }
 
-// A Result says what a switch has done. It is the zero value if an earlier one had committed.
+// A Result says what a switch has done. If an earlier one had committed, only Untold may be set.
 type Result struct {
 	// Pause is the time from asking the sessions to stop until TO was live.
 	Pause time.Duration
@@ -46,7 +46,7 @@ type Result struct {
 	// Behind has the nodes whose sequences were left alone.
 	Behind []string
 	// Untold names the namespaces around FROM and TO in which the account may not leave a note.
-	// Their sessions do not learn of the move, and must not use the paths that have moved.
+	// Their sessions do not learn of the move until Switch is called again with an account that may.
 	Untold []string
 }
 
@@ -69,8 +69,11 @@ func (m *Move) Switch(ctx context.Context, opts Options) (Result, error) {
 	defer closeBoth()
 	opts.Progress(Progress{Phase: Checking})
 	target, err := to.open(ctx)
-	if err != nil || hasArrived(from, target.Arrival) {
+	if err != nil {
 		return Result{}, err
+	}
+	if hasArrived(from, target.Arrival) {
+		return announceAgain(ctx, from, to, target.Arrival.ID)
 	}
 	if _, err = from.open(ctx); err != nil {
 		return Result{}, err
@@ -82,10 +85,28 @@ func (m *Move) Switch(ctx context.Context, opts Options) (Result, error) {
 	if err := to.update(ctx, func(p *signpost.Post) error { return p.GoLive(a.move) }); err != nil {
 		return Result{}, fmt.Errorf("the switch is committed, but TO has yet to hear of it; keep FROM up, and switch again: %w", err)
 	}
-	if !a.paused.IsZero() {
-		a.result.Pause = time.Since(a.paused)
+	if a.paused.IsZero() {
+		return announceAgain(ctx, from, to, a.move.ID)
 	}
+	a.result.Pause = time.Since(a.paused)
 	return a.result, nil
+}
+
+// fromWait is how long FROM gets to answer once it may have been shut down.
+const fromWait = 3 * time.Second
+
+// announceAgain leaves the notes of a finished move, which the switch's own account may not have been able to.
+func announceAgain(ctx context.Context, from, to *visitor, id string) (result Result, err error) {
+	sides := []*visitor{from, to}
+	if from.session == nil {
+		asking, cancel := context.WithTimeout(ctx, fromWait)
+		defer cancel()
+		if post, err := from.open(asking); err != nil || post.Departure.ID != id {
+			sides = sides[1:]
+		}
+	}
+	result.Untold, err = announceAll(ctx, nil, sides...)
+	return result, err
 }
 
 // errCommitted ends an attempt whose work an earlier one has done.
@@ -166,14 +187,9 @@ func (a *attempt) prepare(ctx context.Context) error {
 	if err := a.awaitReady(ctx, a.opts.Progress); err != nil {
 		return err
 	}
-	for _, v := range []*visitor{a.from, a.to} {
-		untold, err := v.announce(ctx, requireIdle)
-		if err != nil {
-			return err
-		}
-		for _, namespace := range untold {
-			a.result.Untold = append(a.result.Untold, fmt.Sprintf("%q on %s", namespace, v.name))
-		}
+	untold, err := announceAll(ctx, requireIdle, a.from, a.to)
+	if a.result.Untold = untold; err != nil {
+		return err
 	}
 	if err := a.claimTo(ctx); err != nil {
 		return err

@@ -156,7 +156,7 @@ func printSwitch(result move.Result) (err error) {
 		notef("the sequence of %s was left alone: new sequential nodes there may come before the copied ones", parent)
 	}
 	for _, namespace := range result.Untold {
-		notef("this account may not write in the namespace %s, so its sessions do not know of the move; they must not use the paths that have moved", namespace)
+		notef("this account may not write in the namespace %s, so its sessions do not know of the move; if it has any, switch again with an account that may", namespace)
 	}
 	if result.Pause == 0 {
 		_, err = fmt.Println("switched already: the fleet is on TO")

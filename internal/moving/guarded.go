@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -56,6 +57,17 @@ func (g guardedLines) List(ctx context.Context, path string, detail int) ([]driv
 		return nil, err
 	}
 	return g.Lease.List(ctx, path, detail)
+}
+
+// AwaitLeave counts as a watch, so that a hold ends if its lease learns of a move only after the commit.
+func (g guardedLines) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
+	g.l.watches.Store(&path, nil)
+	defer g.l.watches.Delete(&path)
+	if err := g.l.mayRead(path); err != nil {
+		g.l.v.notify(core.ErrHandOver)
+		return nil, err
+	}
+	return g.Lease.AwaitLeave(ctx, path, entries)
 }
 
 func (g guardedLines) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
