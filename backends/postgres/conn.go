@@ -61,7 +61,7 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	alive, l.stop = context.WithCancel(c.ctx)
 	l.watcher = newWatcher(c, found.Salt)
 	c.spawn(func() { l.watcher.run(alive) })
-	c.spawn(func() { c.patrol(alive) })
+	c.spawn(func() { l.patrol(alive) })
 	c.spawn(func() { l.keepUp(alive) })
 	return l, nil
 }

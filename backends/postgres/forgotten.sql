@@ -39,6 +39,15 @@ EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR object_not_in_
 	_timeline := NULL;
 END $$;
 
+-- recovered_before reports whether recovery is known to have ended by a moment. The server
+-- does not say when it did, but does say when its latest checkpoint began.
+CREATE OR REPLACE FUNCTION coord.recovered_before(_moment timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+	RETURN EXISTS (SELECT FROM pg_control_checkpoint() WHERE redo_lsn >= pg_last_wal_replay_lsn() AND checkpoint_time < _moment);
+EXCEPTION WHEN insufficient_privilege OR feature_not_supported THEN
+	RETURN false;
+END $$;
+
 -- take_stock holds grants back if the server may lack commits, and records which server this is.
 -- It must not run in a subtransaction, whose id would be the row's xmin.
 --
@@ -55,8 +64,9 @@ BEGIN
 	SELECT CASE
 		WHEN writer <> xmin THEN true
 		WHEN boot = pg_postmaster_start_time() THEN false
-		-- The schema is new. An earlier one may have been lost whole.
+		-- The schema is new. An earlier one may have been lost whole, which matters only for as long as its holders last.
 		WHEN boot IS NULL THEN _server._recovered AND (_server._from_backup OR _server._timeline <> '00000001' OR NOT _fsync)
+			AND NOT coord.recovered_before(now() - longest_timeout)
 		WHEN _server._timeline IS NULL OR _server._from_backup OR NOT (durable AND _fsync) THEN true
 		ELSE _server._timeline <> coalesce(timeline, '00000001')
 	END INTO _lost FROM coord.state FOR UPDATE;

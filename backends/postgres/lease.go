@@ -38,6 +38,7 @@ type lease struct {
 
 	revision atomic.Int64 // of the schema
 	gate     gate
+	due      atomic.Pointer[map[pulse]time.Time] // as of the last patrol
 
 	// Only Renew uses these.
 	beat, confirmed int64     // the last that was sent, and the last that the server has confirmed
@@ -87,6 +88,9 @@ func (l *lease) Close(ctx context.Context) error {
 	err := l.exec(ctx, "CALL coord.close_lease($1)", l.id)
 	if errors.Is(err, driver.ErrLeaseGone) { // with the whole schema
 		return nil
+	}
+	if err == nil {
+		l.handOnWait(ctx)
 	}
 	return err
 }

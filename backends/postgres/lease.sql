@@ -62,8 +62,9 @@ BEGIN
 	CALL coord.take_turn();
 	INSERT INTO coord.leases (id, namespace, timeout) VALUES (_lease, _namespace, _timeout);
 	UPDATE coord.state SET longest_timeout = _timeout WHERE longest_timeout < _timeout;
-	-- A forgotten lease may have been of the same program.
-	UPDATE coord.leases SET timeout = _timeout, renewed = now() - _timeout, beat = beat + 1 WHERE id = 'forgotten' AND timeout < _timeout;
+	IF FOUND AND EXISTS (SELECT FROM coord.leases WHERE id = 'forgotten') THEN
+		PERFORM coord.hold_back(); -- A forgotten lease may have been of the same program.
+	END IF;
 	COMMIT;
 END $$;
 

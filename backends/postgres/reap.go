@@ -46,19 +46,20 @@ type pulse struct {
 	beat, boot int64
 }
 
-func (c *conn) patrol(ctx context.Context) {
+func (l *lease) patrol(ctx context.Context) {
 	var due map[pulse]time.Time
 	for pause := time.Duration(0); sleep(ctx, pause) == nil; {
-		report, err := only(read[patrolReport](ctx, c, patrolSQL, []byte(c.namespace)))
-		if pause = min(c.timeout/4, maxPatrolPause); err == nil {
+		report, err := only(read[patrolReport](ctx, l.conn, patrolSQL, []byte(l.namespace)))
+		if pause = min(l.timeout/4, maxPatrolPause); err == nil {
 			share := rand.N(1 + 2*fleetPatrolPause*time.Duration(report.Live))
 			report.Pause = max(min(report.Pause, pause), share)
 			var overdue []pulse
 			due, overdue, pause = report.judge(due, time.Now())
-			err = c.reap(ctx, report.Boot, overdue)
+			l.due.Store(new(due))
+			err = l.reap(ctx, report.Boot, overdue)
 		}
 		if err != nil && ctx.Err() == nil {
-			c.log.Debug("coord: cannot look for dead leases", slog.Any("error", err))
+			l.log.Debug("coord: cannot look for dead leases", slog.Any("error", err))
 		}
 	}
 }
