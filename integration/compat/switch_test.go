@@ -28,6 +28,15 @@ var everyRoute = []route{
 
 // travel runs a test on each route. The release has raised FROM's tokens, and written its nodes.
 func travel(t *testing.T, routes []route, test func(*journey)) {
+	onRoutes(t, routes, func(j *journey) {
+		j.old.run(j.t, j.from, "", "tokens", "raise", "--above", fmt.Sprint(uint64(raisedAbove)))
+		j.writeNodes()
+		test(j)
+	})
+}
+
+// onRoutes is travel with nothing stored yet.
+func onRoutes(t *testing.T, routes []route, test func(*journey)) {
 	since(t, secondRelease, func(t *testing.T, commit string) {
 		for _, r := range routes {
 			t.Run(r.from.name+"-"+r.to.name, func(t *testing.T) {
@@ -35,8 +44,6 @@ func travel(t *testing.T, routes []route, test func(*journey)) {
 				j := &journey{t: t, from: r.from.newURL(t), to: r.to.newURL(t), hasNodes: r.from.name != onKubernetes.name}
 				j.oldPeer, j.newPeer = peers(t, commit)
 				j.old, j.current = commands(t, commit)
-				j.old.run(t, j.from, "", "tokens", "raise", "--above", fmt.Sprint(uint64(raisedAbove)))
-				j.writeNodes()
 				test(j)
 			})
 		}

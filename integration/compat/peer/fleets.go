@@ -19,6 +19,7 @@ func init() {
 
 	maps.Copy(verbs, map[string]func(context.Context, command){
 		"keep":       keep,
+		"touch":      touch,
 		"count-line": countLine,
 		"proceed":    proceed,
 
@@ -45,6 +46,15 @@ func keep(ctx context.Context, c command) {
 		<-hold.Context().Done()
 		hold.Release()
 	}
+}
+
+// touch takes PATH, and releases the lock as soon as it has it.
+func touch(ctx context.Context, c command) {
+	hold, err := c.session.Mutex(c.args[0]).TryLock(ctx)
+	if err == nil {
+		err = hold.Release()
+	}
+	c.done(err)
 }
 
 // countLine takes PATH, and answers with the line's length whenever the line changes.
