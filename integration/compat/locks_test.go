@@ -17,8 +17,7 @@ func TestLocks(t *testing.T) {
 		"Downgrade":  downgrade,
 		"Semaphore":  semaphore,
 		"Operated":   operated,
-		"Moved":      moved,
-	}.run(t, firstRelease, onZooKeeper, onEtcd, onConsul, onConsulNative, onPostgres, onKubernetes)
+	}.run(t, firstRelease, everyBackend...)
 }
 
 // These servers end no lease, so each version must be able to end the other's.

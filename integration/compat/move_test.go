@@ -10,6 +10,19 @@ import (
 	"github.com/coord/coord/move"
 )
 
+func TestMoveBesideAReleasedHolder(t *testing.T) {
+	since(t, firstRelease, func(t *testing.T, commit string) {
+		old, current := peers(t, commit)
+		for _, on := range backendsOf(commit, everyBackend) {
+			t.Run(on.name, func(t *testing.T) {
+				t.Parallel()
+				url := on.newURL(t)
+				moved(t, startPeer(t, old, url), startPeer(t, current, url))
+			})
+		}
+	})
+}
+
 // moved has today's library move a namespace in which a holds a lock. Until the switch
 // nothing changes for anybody, and the switch does not go ahead beside a.
 func moved(t *testing.T, a, b *peer) {
@@ -28,6 +41,7 @@ func moved(t *testing.T, a, b *peer) {
 	line.reaches("[*a1]")
 	requireLine(t, agreed(a, b, "participants mutex /m"), "[*a1:%d]", first)
 
+	b.stop() // Today's plain session would stop the switch by itself.
 	_, err = m.Switch(t.Context(), move.Options{})
 	if _, ok := errors.AsType[*move.StragglerError](err); !ok || !strings.Contains(err.Error(), `"a1" at "/m"`) {
 		t.Fatalf("Switch beside a holder gave %v", err)

@@ -69,6 +69,20 @@ func TestMoveLeavesTheNamespaceAroundUsable(t *testing.T) {
 	})
 }
 
+// The release leaves no notes, so today's command must add them when a step is run again.
+func TestMoveByTheReleaseIsAnnouncedLater(t *testing.T) {
+	nested(t, []route{{onEtcd, onEtcd}}, func(j *journey, aroundFrom, aroundTo string) {
+		j.step(j.old, "start")
+		j.step(j.old, "switch")
+		j.step(j.current, "switch")
+		for _, url := range []string{aroundFrom, aroundTo} {
+			around := startPeer(j.t, j.newPeer, url)
+			around.expect("touch /app/m", "ErrMoved")
+			around.expect("touch /other", "ok")
+		}
+	})
+}
+
 // Namespaces that overlap share their locks, so they must not differ in their tokens.
 func TestTokensRaisedByTheRelease(t *testing.T) {
 	nested(t, []route{{onEtcd, onEtcd}}, func(j *journey, around, _ string) {

@@ -2,6 +2,7 @@ package compat
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,6 +27,14 @@ var (
 
 	onKubernetesNative = backend{"kubernetes-native", testserver.Kubernetes, secondRelease, []string{"native_locks=true"}}
 )
+
+// everyBackend has those that take any lock at any path.
+var everyBackend = []backend{onZooKeeper, onEtcd, onConsul, onConsulNative, onPostgres, onKubernetes}
+
+// backendsOf leaves out the backends that came after a release.
+func backendsOf(commit string, all []backend) []backend {
+	return slices.DeleteFunc(slices.Clone(all), func(b backend) bool { return releaseIndex(b.since) > releaseIndex(commit) })
+}
 
 // newURL returns the URL of a new namespace on the package's server. On PostgreSQL the
 // database is new too, so the first process to open the URL installs its own schema.
@@ -58,10 +67,7 @@ type scenarios map[string]func(t *testing.T, a, b *peer)
 func (s scenarios) run(t *testing.T, first string, backends ...backend) {
 	since(t, first, func(t *testing.T, commit string) {
 		old, current := peers(t, commit)
-		for _, on := range backends {
-			if releaseIndex(on.since) > releaseIndex(commit) {
-				continue
-			}
+		for _, on := range backendsOf(commit, backends) {
 			for name, scenario := range s {
 				bothWays(t, on.name+"/"+name, old, current, func(t *testing.T, a, b program) {
 					url := on.newURL(t)
