@@ -30,6 +30,22 @@ func TestNativeLeases(t *testing.T) {
 	scenarios{"Mutex": mutex, "Election": election, "ReadWrite": readWrite}.run(t, secondRelease, onKubernetesNative)
 }
 
+func TestAnotherSplitOfThePath(t *testing.T) {
+	scenario(otherSplit).runOneWay(t, firstRelease, everyBackend...)
+}
+
+// The path /m in the namespace /app is /app/m in the namespace around that.
+func otherSplit(t *testing.T, a, b *peer) {
+	inner := within(a.url, "/app")
+	a.hold("lock mutex /app/m a1")
+	startPeer(t, a.program, inner).hold("lock mutex /n a2")
+	for _, try := range []*call{startPeer(t, b.program, inner).start("touch /m"), b.start("touch /app/n")} {
+		if answer := try.next(); answer != "ErrLocked" && answer != "ErrRefused" {
+			t.Errorf("%v answered %q beside a holder", try, answer)
+		}
+	}
+}
+
 func requireRising(t *testing.T, tokens ...uint64) {
 	t.Helper()
 	for i := 1; i < len(tokens); i++ {

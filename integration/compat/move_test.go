@@ -11,16 +11,7 @@ import (
 )
 
 func TestMoveBesideAReleasedHolder(t *testing.T) {
-	since(t, firstRelease, func(t *testing.T, commit string) {
-		old, current := peers(t, commit)
-		for _, on := range backendsOf(commit, everyBackend) {
-			t.Run(on.name, func(t *testing.T) {
-				t.Parallel()
-				url := on.newURL(t)
-				moved(t, startPeer(t, old, url), startPeer(t, current, url))
-			})
-		}
-	})
+	scenario(moved).runOneWay(t, firstRelease, everyBackend...)
 }
 
 // moved has today's library move a namespace in which a holds a lock. Until the switch

@@ -60,20 +60,36 @@ func newDatabase(t *testing.T, server *testserver.Server) string {
 	return name
 }
 
-// scenarios are stories of two peers that share a new namespace. The peer a opens it first.
-type scenarios map[string]func(t *testing.T, a, b *peer)
+// A scenario is a story of two peers that share a new namespace. The peer a opens it first.
+type scenario func(t *testing.T, a, b *peer)
+
+type scenarios map[string]scenario
 
 // run tries each scenario with each release from first on, on those of the backends that the release has.
 func (s scenarios) run(t *testing.T, first string, backends ...backend) {
 	since(t, first, func(t *testing.T, commit string) {
 		old, current := peers(t, commit)
 		for _, on := range backendsOf(commit, backends) {
-			for name, scenario := range s {
+			for name, story := range s {
 				bothWays(t, on.name+"/"+name, old, current, func(t *testing.T, a, b program) {
 					url := on.newURL(t)
-					scenario(t, startPeer(t, a, url), startPeer(t, b, url))
+					story(t, startPeer(t, a, url), startPeer(t, b, url))
 				})
 			}
+		}
+	})
+}
+
+// runOneWay is for a promise that only today's code makes. The release is always a.
+func (s scenario) runOneWay(t *testing.T, first string, backends ...backend) {
+	since(t, first, func(t *testing.T, commit string) {
+		old, current := peers(t, commit)
+		for _, on := range backendsOf(commit, backends) {
+			t.Run(on.name, func(t *testing.T) {
+				t.Parallel()
+				url := on.newURL(t)
+				s(t, startPeer(t, old, url), startPeer(t, current, url))
+			})
 		}
 	})
 }

@@ -11,6 +11,26 @@ func TestSchedules(t *testing.T) {
 	scenarios{"Turns": turns}.run(t, secondRelease, onZooKeeper, onEtcd, onConsul, onPostgres)
 }
 
+func TestScheduleBesideAReleasedLock(t *testing.T) {
+	scenario(sharedPath).runOneWay(t, firstRelease, onZooKeeper, onEtcd, onConsul, onPostgres)
+}
+
+// Today's job holds the lock at the schedule's path, which any release can hold too.
+func sharedPath(t *testing.T, a, b *peer) {
+	first := a.hold("lock mutex /job a1")
+	replica := b.start("schedule /job 100ms")
+	awaitWaiter(b, "/job")
+	replica.waits()
+	a.expect("release a1", "ok")
+	_, second := replica.numbered("runs")
+
+	a2 := a.start("lock mutex /job a2")
+	awaitWaiter(b, "/job")
+	a2.waits()
+	b.expect("proceed", "ok")
+	requireRising(t, first, second, a2.token())
+}
+
 // The versions take turns, and each goes on from the record that the other wrote.
 func turns(t *testing.T, a, b *peer) {
 	const interval = 100 * time.Millisecond

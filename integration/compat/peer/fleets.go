@@ -15,6 +15,7 @@ import (
 func init() {
 	errorNames[coord.ErrInvalid] = "ErrInvalid"
 	errorNames[coord.ErrMoved] = "ErrMoved"
+	errorNames[coord.ErrRefused] = "ErrRefused"
 	errorNames[discovery.ErrDisplaced] = "ErrDisplaced"
 
 	maps.Copy(verbs, map[string]func(context.Context, command){
