@@ -67,8 +67,9 @@ func New(ask Ask) *Check {
 }
 
 // Await asks every address of the hosts at once, and returns [Check.Err]. It does not wait
-// long for a silent host, which is asked in the background until it answers. A lone
-// address is not asked. Each of names is host:port.
+// long for a silent host, nor for more than half of the time that ctx has left. Such a host is
+// asked in the background until it answers. A lone address is not asked.
+// Each of names is host:port.
 func (c *Check) Await(ctx context.Context, names []string) error {
 	began := time.Now()
 	answered, finished := make(chan struct{}), make(chan struct{}, len(names))
@@ -93,7 +94,10 @@ func (c *Check) Await(ctx context.Context, names []string) error {
 	}
 	c.mu.Unlock()
 
-	var graceOver <-chan time.Time
+	var graceOver, halfTime <-chan time.Time
+	if deadline, ok := ctx.Deadline(); ok { // The caller has yet to renew its lease.
+		halfTime = time.After(time.Until(deadline) / 2)
+	}
 	for left, first := len(names), answered; left > 0; {
 		select {
 		case <-finished:
@@ -101,6 +105,8 @@ func (c *Check) Await(ctx context.Context, names []string) error {
 		case <-first: // A busy client or a slow network delays the other answers too.
 			first, graceOver = nil, time.After(min(minGrace+2*time.Since(began), maxGrace))
 		case <-graceOver:
+			return c.Err()
+		case <-halfTime:
 			return c.Err()
 		case <-ctx.Done():
 			return fmt.Errorf("%w: the hosts have not said which cluster they are in: %w", driver.ErrUnavailable, ctx.Err())

@@ -115,3 +115,14 @@ func TestOutageLeadsToNoOtherCluster(t *testing.T) {
 		wantNil(t, n.Await(t.Context(), hosts))
 	})
 }
+
+func TestSilentHostsLeaveTimeToOpen(t *testing.T) {
+	onNetwork(t, map[string]string{"a:1": "x"}, func(t *testing.T, n *network) {
+		for _, hosts := range [][]string{{"a:1", "b:1"}, {"b:1", "c:1"}} {
+			ctx, cancel := context.WithTimeout(t.Context(), minGrace/2)
+			wantNil(t, n.Await(ctx, hosts))
+			wantNil(t, ctx.Err())
+			cancel()
+		}
+	})
+}
