@@ -15,4 +15,5 @@ var _ interface {
 	driver.NodeLocker
 	driver.Mover
 	driver.Copier
+	driver.Forgetful
 } = (*lease)(nil)

@@ -1,11 +1,12 @@
 package consul
 
 import (
-	"fmt"
+	"cmp"
+	"context"
 	"sync/atomic"
 	"time"
 
-	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/quarantine"
 )
 
 // A memory notices that the cluster has forgotten what it once told a session, as after a
@@ -14,8 +15,9 @@ import (
 // Consul answers for an absent key with the index of the last write to any key, and for a
 // session with that of the last write to any session. Neither falls in any other way.
 type memory struct {
-	keys, sessions atomic.Uint64             // the highest index of each
-	lapse          atomic.Pointer[time.Time] // when it last noticed
+	quarantine.Period
+	keys, sessions atomic.Uint64 // the highest index of each
+	timeout        atomic.Int64  // of the newest lease; it takes others' timeouts to be like that
 }
 
 // compare takes an answer's index, and what highest was before the request was sent.
@@ -27,7 +29,7 @@ func (m *memory) compare(highest *atomic.Uint64, before, index uint64) {
 }
 
 func (m *memory) noteLapse() {
-	m.lapse.Store(new(time.Now()))
+	m.Extend(time.Duration(m.timeout.Load()))
 	m.keys.Store(0)
 	m.sessions.Store(0)
 }
@@ -37,12 +39,10 @@ func raise(highest *atomic.Uint64, index uint64) {
 	}
 }
 
-// mayGrant returns an error while a lock must not be taken. It takes others' timeouts to be like
-// its own. Even joining must wait, since any write would hide the fall from other sessions.
-func (l *lease) mayGrant() error {
-	if lapse := l.memory.lapse.Load(); lapse != nil && time.Since(*lapse) < l.timeout {
-		return fmt.Errorf("%w: Consul has lost writes, as after a restore or a wipe, so no lock is taken for another %v, until any holder that it has forgotten has stopped",
-			driver.ErrUnavailable, (l.timeout - time.Since(*lapse)).Round(time.Millisecond))
-	}
-	return l.clusters.Err()
+func (l *lease) OutwaitForgotten(ctx context.Context) error { return l.memory.Await(ctx) }
+
+// awaitGrants comes before a request for a lock. Even joining must wait, since any
+// write would hide the fall from other sessions.
+func (l *lease) awaitGrants(ctx context.Context) error {
+	return cmp.Or(l.memory.Await(ctx), l.clusters.Err())
 }

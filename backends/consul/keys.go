@@ -107,7 +107,7 @@ func (k keys) Commit(ctx context.Context, t kvtree.Txn) error {
 	for _, p := range t.Puts {
 		set := op{Verb: api.KVSet, Key: k.key(p.Old.Key), Value: p.Data, Flags: flagsOf(p.Data, uint64(p.Version()))} //nolint:gosec // A version is not negative.
 		if p.Ephemeral {
-			if err := k.mayGrant(); err != nil { // An ephemeral node can be a claim.
+			if err := k.memory.Err(); err != nil { // An ephemeral node can be a claim.
 				return err
 			}
 			set.Verb, set.Session = api.KVLock, k.id

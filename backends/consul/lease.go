@@ -102,6 +102,7 @@ func (l *lease) create(ctx context.Context) error {
 		return fmt.Errorf("%w: the new session's id is %.50q, which is not one of Consul's", driver.ErrUnavailable, l.id)
 	case err == nil:
 		l.home.settle(l.id, k.key.addr)
+		l.memory.timeout.Store(int64(l.timeout))
 	}
 	return err
 }

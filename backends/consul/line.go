@@ -87,7 +87,7 @@ func (l *lease) enter(ctx context.Context, path string, req driver.JoinRequest, 
 	if req.Beside != nil {
 		checks = append(checks, l.inLine(path, *req.Beside))
 	} else if !isReserved(path) {
-		if err := l.mayGrant(); err != nil {
+		if err := l.awaitGrants(ctx); err != nil {
 			return nil, err
 		}
 		foreign = l.foreignKeys(path, req.Kind)

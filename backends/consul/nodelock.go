@@ -18,7 +18,7 @@ func (l *lease) LockNode(ctx context.Context, req driver.NodeLockRequest) (uint6
 			return 0, driver.Node{}, driver.NotApplied(err)
 		}
 	}
-	if err := l.mayGrant(); err != nil {
+	if err := l.awaitGrants(ctx); err != nil {
 		return 0, driver.Node{}, err
 	}
 	key, lock := l.key(req.Path), l.key(req.LockPath)

@@ -16,5 +16,6 @@ var _ interface {
 	driver.NodeLocker
 	driver.Mover
 	driver.Copier
+	driver.Forgetful
 	driver.CreationChecker
 } = (*lease)(nil)

@@ -105,6 +105,9 @@ func (k keys) commit(ctx context.Context, t kvtree.Txn) error {
 		if p.Old.Exists() {
 			lease = keepLease
 		} else if p.Ephemeral {
+			if err := k.amnesia.Err(); err != nil { // An ephemeral node can be a claim.
+				return err
+			}
 			if err := k.requireGrant(ctx); err != nil {
 				return err
 			}

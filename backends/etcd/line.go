@@ -103,10 +103,7 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 
 // vet removes a new entry again if its join has shown that the line may not have every holder.
 func (l *lease) vet(ctx context.Context, dir, key string, created int64, spellings []*pb.ResponseOp) error {
-	objection := l.checkSpellings(ctx, dir, spellings)
-	if l.amnesia.left() > 0 {
-		objection = l.amnesia.err()
-	}
+	objection := cmp.Or(l.checkSpellings(ctx, dir, spellings), l.amnesia.Err())
 	if objection == nil {
 		return nil
 	}
@@ -139,7 +136,7 @@ func only(op *pb.ResponseOp) *mvccpb.KeyValue {
 // prepareTry readies the lease for a request that gives it a key, after so many whose
 // outcome is unknown.
 func (l *lease) prepareTry(ctx context.Context, try int) error {
-	if err := cmp.Or(l.amnesia.outwait(ctx), l.clusters.Err()); err != nil {
+	if err := cmp.Or(l.amnesia.Await(ctx), l.clusters.Err()); err != nil {
 		return err
 	}
 	if err := l.requireGrant(ctx); err != nil || try == 0 {

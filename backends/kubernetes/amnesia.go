@@ -3,61 +3,48 @@ package kubernetes
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/coord/coord/driver"
+	"github.com/coord/coord/driver/quarantine"
 )
 
 // amnesia keeps a session out of the lines in which the server may have forgotten a
 // holder, until that holder must have stopped.
 type amnesia struct {
-	mu      sync.Mutex
-	version uint64               // the highest since the cluster last went back
-	until   map[string]time.Time // by the line's name, or everyLine
-}
+	everyLine quarantine.Period
 
-const everyLine = ""
+	mu      sync.Mutex
+	version uint64 // the highest since the cluster last went back
+	byLine  map[string]*quarantine.Period
+}
 
 func (a *amnesia) suspect(line string, timeout time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.until == nil {
-		a.until = map[string]time.Time{}
+	if a.byLine == nil {
+		a.byLine = map[string]*quarantine.Period{}
 	}
-	maps.DeleteFunc(a.until, func(_ string, until time.Time) bool { return time.Until(until) <= 0 })
-	if time.Until(a.until[line]) < timeout {
-		a.until[line] = time.Now().Add(timeout)
+	maps.DeleteFunc(a.byLine, func(_ string, p *quarantine.Period) bool { return p.Err() == nil })
+	if a.byLine[line] == nil {
+		a.byLine[line] = new(quarantine.Period)
 	}
+	a.byLine[line].Extend(timeout)
 }
 
-// left is how long a forgotten holder of a line may still be at work.
-func (a *amnesia) left(line string) time.Duration {
+func (a *amnesia) of(line string) *quarantine.Period {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return max(time.Until(a.until[line]), time.Until(a.until[everyLine]), 0)
+	return cmp.Or(a.byLine[line], &a.everyLine)
 }
 
 func (a *amnesia) outwait(ctx context.Context, line string) error {
-	for a.left(line) > 0 {
-		if sleep(ctx, a.left(line)) != nil {
-			break
-		}
-	}
-	return a.err(line)
+	return cmp.Or(a.of(line).Await(ctx), a.everyLine.Await(ctx))
 }
 
-func (a *amnesia) err(line string) error {
-	left := a.left(line)
-	if left == 0 {
-		return nil
-	}
-	return fmt.Errorf("%w: Lease objects were deleted or lost, and a holder that they named may work for %v more",
-		driver.ErrUnavailable, left.Round(time.Millisecond))
-}
+func (a *amnesia) err(line string) error { return cmp.Or(a.of(line).Err(), a.everyLine.Err()) }
 
 // change makes a write that surely changes its object. That gets a higher version than
 // all before it, unless the cluster's etcd has been wiped or restored.
@@ -72,7 +59,7 @@ func (c *conn) change(ctx context.Context, r request) (*object, error) {
 	}
 	wentBack := o.Version <= floor
 	if wentBack {
-		a.suspect(everyLine, c.timeout)
+		a.everyLine.Extend(c.timeout)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -89,7 +76,7 @@ func (m *mirror) noteLoss(before, after line) {
 	if len(after) > 0 && before.has(after[0].name()) { // Those that stay come first.
 		return
 	}
-	if slices.ContainsFunc(before, func(e entry) bool { return m.wanted[e.ID] }) {
+	if slices.ContainsFunc(before, func(e entry) bool { return m.wanted[e.ID] && !after.has(e.name()) }) {
 		m.onLoss(m.name, before)
 	}
 }

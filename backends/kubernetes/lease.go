@@ -102,7 +102,7 @@ func (l *lease) Renew(ctx context.Context) (time.Time, error) {
 	o, err := l.change(ctx, patching(l.session, renewal).asVital())
 	if errors.Is(err, errAbsent) || err == nil && o.Deleted != "" { // A finalizer can keep a deleted object.
 		if l.cutOff && l.withinTimeout() { // It went early, and during an outage.
-			l.amnesia.suspect(everyLine, l.timeout)
+			l.amnesia.everyLine.Extend(l.timeout)
 		}
 		l.end()
 		return sent, driver.ErrLeaseGone
