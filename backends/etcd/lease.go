@@ -46,6 +46,9 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 	l := &lease{conn: c, notify: notify, mirrors: map[span]*mirror{}}
 	timeout := (c.cfg.SessionTimeout + time.Second - 1).Truncate(time.Second)
 	err := c.vital(ctx, func(v via) error {
+		var probing sync.WaitGroup
+		defer probing.Wait()
+		probing.Go(func() { c.probeBareKeys(ctx, v) })
 		granted, err := grant(ctx, v, 0, timeout)
 		if id := v.cluster.Load(); id != 0 {
 			c.home.Store(id)

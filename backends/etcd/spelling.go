@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/names"
 )
 
 // The stock clients take a lock's name as it is written. Those that are given "/job" are in our
@@ -40,6 +41,15 @@ func (c *conn) txnWithSpellings(ctx context.Context, txn *pb.TxnRequest, dir str
 		}
 	}
 	return resp, err
+}
+
+// probeBareKeys finds out whether the user may read the keys that lack a leading slash.
+// Otherwise the session's first join would, at the cost of a round trip.
+func (c *conn) probeBareKeys(ctx context.Context, v via) {
+	_, err := send(ctx, v, pb.NewKVClient(v.cc).Range, &pb.RangeRequest{Key: []byte(c.key("/" + names.Reserved)[1:]), CountOnly: true})
+	if denied := errors.Is(err, rpctypes.ErrPermissionDenied); denied || err == nil {
+		c.rootedOnly.Store(denied)
+	}
 }
 
 // checkSpellings takes the answers to those reads.
