@@ -72,6 +72,12 @@ func (ln line) equal(other line) bool {
 	return slices.EqualFunc(ln, other, func(a, b entry) bool { return a.ID == b.ID && a.Try == b.Try && bytes.Equal(a.Data, b.Data) })
 }
 
+// hasOfOthers reports whether the entry with a name is in line, and is not a session's.
+func (ln line) hasOfOthers(name, session string) bool {
+	i := ln.index(name)
+	return i >= 0 && ln[i].Session != session
+}
+
 // timeouts has some sessions by name, with each one's timeout, or zero if that is not known.
 type timeouts map[string]time.Duration
 

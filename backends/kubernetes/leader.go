@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,6 +24,15 @@ func (l *lease) unsharedLease(path string, kind driver.Kind) string {
 	}
 	name, _ := nativeName(l.namespace + path)
 	return name
+}
+
+// waiterKind is the kind of a lease's waiters, given those of its entries that a wait covers.
+// A refusal ends them all, so they count as readers only if that is sure.
+func waiterKind(own []driver.Entry) driver.Kind {
+	if len(own) == 0 || slices.ContainsFunc(own, func(e driver.Entry) bool { return e.Kind != driver.Read }) {
+		return driver.Write
+	}
+	return driver.Read
 }
 
 // lookForLeader starts checkNoLeader, so that it costs no round trip. The caller calls result, which waits for it.

@@ -110,10 +110,12 @@ func (l *lease) purge(ctx context.Context, name string, doomed func(entry) bool)
 }
 
 func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
-	if len(entries) < 2 { // A grant needs a report on two entries.
-		return l.awaitLeave(ctx, path, entries)
+	m, release := l.mirrors.use(l.lineName(path))
+	defer release()
+	if s, _ := m.current(); len(entries) == 1 && !s.line.hasOfOthers(entries[0].Name, l.session) {
+		return l.awaitLeave(ctx, path, entries) // Nothing may keep a holder from hearing that its entry has gone.
 	}
-	leader, done := l.watchForLeader(ctx, l.unsharedLease(path, entries[len(entries)-1].Kind))
+	leader, done := l.watchForLeader(ctx, l.unsharedLease(path, waiterKind(m.wantedOf(entries))))
 	defer done()
 	left, err := l.awaitLeave(ctx, path, entries)
 	if err != nil {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/coord/coord/driver"
 )
 
 // A snapshot is an object as it was at one moment. It never changes.
@@ -66,6 +68,13 @@ func (m *mirror) want(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.wanted[id] = true
+}
+
+// wantedOf returns those of the entries that the lease means to keep.
+func (m *mirror) wantedOf(entries []driver.Entry) []driver.Entry {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(entries), func(e driver.Entry) bool { return !m.wanted[e.ID] })
 }
 
 // giveUp comes before the lease removes entries.
