@@ -40,10 +40,21 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 	// A turn may have come. The look must not cost it if it fails, and it also shows a restore.
 	ctx, cancel := context.WithTimeout(ctx, l.timeout/10)
 	defer cancel()
-	if err := l.refuseForeign(ctx, l.foreignKeys(path, entries[len(entries)-1].Kind)); errors.Is(err, errForeign) {
+	if err := l.refuseForeign(ctx, l.foreignKeys(path, l.waiterKind(entries))); errors.Is(err, errForeign) {
 		return nil, err
 	}
 	return left, nil
+}
+
+// waiterKind is the kind of those that wait for some entries. A refusal ends them all, so
+// they count as readers only if that is sure. A lone entry is one that is far ahead of them.
+func (l *lease) waiterKind(entries []driver.Entry) driver.Kind {
+	kind := entries[len(entries)-1].Kind
+	ownWriter := func(e driver.Entry) bool { return e.Kind != driver.Read && l.owns(e.Name) }
+	if kind == driver.Read && (len(entries) == 1 || slices.ContainsFunc(entries, ownWriter)) {
+		return driver.Write
+	}
+	return kind
 }
 
 // awaitEntries answers from one snapshot, or from reads that each show our own entries.

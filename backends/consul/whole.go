@@ -78,7 +78,7 @@ func (l *lease) requireNoneHidden(ctx context.Context, prefix string) error {
 func (l *lease) requireParentsReadable(ctx context.Context, prefix string) error {
 	counters := l.key("/" + names.Reserved + "/children")
 	found, err := l.allKeys(ctx, counters+l.pathOf(prefix))
-	if err != nil {
+	if err != nil && !errors.Is(err, errFiltered) { // A hidden counter is no hidden node.
 		return err
 	}
 	var keys []string
