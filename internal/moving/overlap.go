@@ -2,6 +2,7 @@ package moving
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
@@ -63,10 +64,8 @@ func (c closure) covers(path string) bool { return c.path == "/" || names.Level(
 // toChanges returns why one of the paths may not be locked or written, or nil.
 func (all closures) toChanges(paths ...string) error {
 	for _, c := range all {
-		for _, path := range paths {
-			if c.covers(path) {
-				return c.reason
-			}
+		if slices.ContainsFunc(paths, c.covers) {
+			return c.reason
 		}
 	}
 	return nil
