@@ -1,12 +1,12 @@
 package kvtree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
@@ -28,20 +28,25 @@ func (r Record) signpost() driver.Signpost { return driver.Signpost{Data: r.Data
 // a whole transaction for one key. Up to atOnce are under way together.
 func FindSignposts(ctx context.Context, namespaces []string, atOnce int, read func(ctx context.Context, key string) (Record, error)) ([]driver.FoundSignpost, error) {
 	found := make([]driver.FoundSignpost, len(namespaces))
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(atOnce)
-	for i, namespace := range namespaces {
-		reads.Go(func() error {
-			r, err := read(ctx, namespace+names.Signpost)
-			if errors.Is(err, driver.ErrDenied) {
-				found[i].Denial = err
-				return nil
-			}
-			found[i].Signpost = r.signpost()
-			return err
-		})
+	errs := make([]error, len(namespaces))
+	for first := 0; first < len(namespaces); first += atOnce {
+		var reads sync.WaitGroup
+		for i := first; i < min(first+atOnce, len(namespaces)); i++ {
+			reads.Go(func() {
+				r, err := read(ctx, namespaces[i]+names.Signpost)
+				if errors.Is(err, driver.ErrDenied) {
+					found[i].Denial = err
+				} else {
+					found[i].Signpost, errs[i] = r.signpost(), err
+				}
+			})
+		}
+		reads.Wait()
+		if err := cmp.Or(errs[first:]...); err != nil {
+			return nil, driver.NotApplied(err)
+		}
 	}
-	return found, driver.NotApplied(reads.Wait())
+	return found, nil
 }
 
 // WriteSignpost implements driver.Mover.
