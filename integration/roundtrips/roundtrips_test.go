@@ -10,6 +10,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/internal/signpost"
 )
 
 type protocol struct {
@@ -91,6 +92,7 @@ type scene struct {
 func newScene(t *testing.T, server *testserver.Server, p protocol) *scene {
 	t.Helper()
 	s := &scene{Fixture: fixture.New(t, server, 30*time.Second), protocol: p, gate: &gate{}}
+	s.Ctx = signpost.WithNotice(s.Ctx, time.Hour) // A reading in the background would take a trip that is meant for a lock.
 	s.other = s.Open()
 	s.gated = s.OpenDriver(p.driver(t, server.Addr(), s.gate), coord.WithSessionTimeout(time.Minute))
 	t.Cleanup(func() {
