@@ -32,8 +32,8 @@ type finding struct {
 	// suspect says that the node is, or looks like, a container: every well-known client
 	// makes them empty. A write to a suspect is refused if its remedy cannot be applied.
 	suspect bool
-	// hasLine says that it has entries.
-	hasLine bool
+	// madeEmpty says that it looks like an empty persistent node that has only its ACL version for a mark.
+	madeEmpty bool
 }
 
 // examine finds the remedy for a node. WasBlank is for one that has had its first write just now.
@@ -47,7 +47,8 @@ func (l *lease) examine(ctx context.Context, path string, wasBlank bool) (findin
 		return finding{}, nil
 	}
 	isBlank := wasBlank || node.Version == 0 && node.DataLength == 0
-	f := finding{outline: node, suspect: node.has(containerMark) || isBlank && !isMarked(node.Stat)}
+	f := finding{outline: node, madeEmpty: l.mayHaveMarked(node)}
+	f.suspect = node.has(containerMark) || isBlank && !f.madeEmpty
 
 	var children []string
 	if f.suspect || node.NumChildren > 0 {
@@ -56,7 +57,7 @@ func (l *lease) examine(ctx context.Context, path string, wasBlank bool) (findin
 		case errors.Is(err, driver.ErrDenied) && !f.suspect:
 		case err != nil:
 			return f, cannotKeep(path, err)
-		case now.Czxid != node.Czxid || now.Version != node.Version:
+		case now.Czxid != node.Czxid:
 			return l.examine(ctx, path, wasBlank)
 		default:
 			f.Stat = now
@@ -66,11 +67,10 @@ func (l *lease) examine(ctx context.Context, path string, wasBlank bool) (findin
 		l.examined.settle(path, f.Stat)
 		return finding{}, nil
 	}
-	use, err := l.useOf(ctx, path, children)
+	use, err := l.useOf(ctx, path, children, f.suspect)
 	if err != nil {
 		return f, err
 	}
-	f.hasLine = use == locked
 	var ok bool
 	if f.remedy, ok = f.remedyFor(use); !ok {
 		return f, cannotKeep(path, refused("a pin would keep the node, but Curator would count the pin as a part of the recipe there"))
@@ -92,7 +92,7 @@ func (f finding) remedyFor(u use) (_ remedy, ok bool) {
 		return remake, true
 	case f.suspect:
 		return none, false
-	case isMarked(f.Stat):
+	case f.madeEmpty:
 		return none, true
 	case u == curatorsLock:
 		return pin, true
@@ -117,14 +117,15 @@ const (
 	holdsData         // its children are persistent
 	locked            // it has a line, whose grants a pin does not change
 	curatorsLock      // the same, but Curator has it to itself, and a selector would take a pin for a participant
-	curatorsLatch     // Curator has a latch or a semaphore there to itself, and would count a pin
-	counted           // Curator would count a pin as a member, a lease, an item or a leader
+	curatorsLatch     // it has permits, or entries of Curator's latch, and Curator would count a pin
+	counted           // Curator would count a pin as a member or an item
 )
 
 // sampled is how many children are looked at to tell members from data.
 const sampled = 16
 
-func (l *lease) useOf(ctx context.Context, dir string, children []string) (use, error) {
+// useOf tells members from data only for a suspect, since no other node's remedy depends on that.
+func (l *lease) useOf(ctx context.Context, dir string, children []string, suspect bool) (use, error) {
 	if len(children) == 0 {
 		return unused, nil
 	}
@@ -134,6 +135,9 @@ func (l *lease) useOf(ctx context.Context, dir string, children []string) (use, 
 	}
 	if len(line) > 0 {
 		return l.useOfLine(ctx, dir, line)
+	}
+	if !suspect {
+		return holdsData, nil
 	}
 	for _, name := range children[:min(len(children), sampled)] {
 		var stat *zk.Stat
@@ -169,8 +173,6 @@ func (l *lease) useOfLine(ctx context.Context, dir string, line []driver.Entry) 
 		}
 	}
 	switch {
-	case counts && ours:
-		return counted, nil
 	case counts:
 		return curatorsLatch, nil
 	case curators && !ours:
@@ -229,8 +231,7 @@ func (l *lease) keepWritten(ctx context.Context, path string, written *zk.Stat) 
 // ErrNoNode if the node has gone.
 func (l *lease) keepExisting(ctx context.Context, path string) error {
 	f, err := l.examine(ctx, path, false)
-	// Programs make sure of other clients' directories and empty nodes in this way. Those are left alone.
-	if !f.suspect || !f.has(containerMark) && (f.Cversion == 0 || f.remedy == pin && !f.hasLine) {
+	if !f.has(containerMark) { // Programs make sure of other clients' nodes in this way. Those are left alone.
 		if errors.Is(err, driver.ErrNoNode) {
 			return err
 		}

@@ -32,13 +32,24 @@ func (c *conn) ownACL() []zk.ACL { return marked(c.acl, ownMark) }
 // markPersistent raises the ACL version of a new, empty node. That tells it from a lock's
 // container in a listing, which shows no ACL. If it fails, the node may be taken for one.
 func (l *lease) markPersistent(ctx context.Context, path string) {
+	l.raiseACLVersion(ctx, path, l.ownACL())
+}
+
+func (l *lease) raiseACLVersion(ctx context.Context, path string, acl []zk.ACL) {
 	_ = l.do(ctx, small, nil, func() error {
-		_, err := l.client.SetACL(path, l.ownACL(), 0)
+		_, err := l.client.SetACL(path, acl, 0)
 		return err
 	})
 }
 
 func isMarked(stat *zk.Stat) bool { return stat.Aversion == 1 }
+
+// mayHaveMarked tells markPersistent from another client's change of a container's ACL, which
+// leaves the same version. The former keeps the ACL that the node was made with. A node that
+// has never had a child gets the benefit of the doubt, since operators prepare nodes in this way.
+func (c *conn) mayHaveMarked(node outline) bool {
+	return isMarked(node.Stat) && (node.Cversion == 0 || slices.Equal(node.acl, c.acl) || slices.Equal(node.acl, zk.WorldACL(zk.PermAll)))
+}
 
 // An outline is all of a node but its data and its children.
 type outline struct {

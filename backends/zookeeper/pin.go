@@ -78,7 +78,7 @@ func (l *lease) shedPin(ctx context.Context, path string) {
 	l.examined.forget(path)
 	_, err = l.guarded(ctx, bulk(len(data)), driver.Condition{}, append([]any{deletePin(path)}, ops...)...)
 	if err == nil && len(data) == 0 {
-		l.markPersistent(ctx, path)
+		l.raiseACLVersion(ctx, path, marked(old.acl, ownMark))
 	}
 }
 

@@ -105,3 +105,15 @@ func TestAWriteToCuratorsContainerThatHasDataIsKeptOrRefused(t *testing.T) {
 	s.Must(fixture.ErrOf(nodes.Set(s.Ctx, "/mutex", []byte("value"))))
 	equal(t, "the mutex has a pin", strings.Contains(java.do("children", "/mutex"), "_coord_keep"), true)
 }
+
+func TestAWriteToASharedLatchThatJavaGaveDataIsRefused(t *testing.T) {
+	s := newScene(t, testserver.ZooKeeper)
+	java, session := s.curator(), s.open()
+	java.do("latch", path, theirID)
+	java.do("set", path, "first", "0")
+	ours := s.start(s.candidate(session.Election(path), ourID))
+	s.awaitEntries(path, 2)
+	s.WantErr(fixture.ErrOf(session.Nodes().Set(s.Ctx, path, []byte("value"))), coord.ErrRefused)
+	java.do("release")
+	ours.mustSucceed()
+}
