@@ -153,7 +153,7 @@ func (l *lease) create(ctx context.Context, b bulk, t *tap, req zk.CreateRequest
 
 // reserve comes before every request that makes an ephemeral node.
 func (l *lease) reserve(ctx context.Context, size int) error {
-	if err := l.history.awaitQuarantine(ctx); err != nil {
+	if err := l.history.Await(ctx); err != nil {
 		return err
 	}
 	if l.budget.reserve(size, l.maxEphemeral) {

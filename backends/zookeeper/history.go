@@ -2,11 +2,11 @@ package zookeeper
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord/driver/onecluster"
+	"github.com/coord/coord/driver/quarantine"
 )
 
 // maxQuarantine bounds the wait on servers that grant very long sessions. Their default limit is 40 s.
@@ -15,8 +15,8 @@ const maxQuarantine = time.Minute
 // A history notices that the servers have been wiped or restored, by a zxid that has gone back.
 // They may then have forgotten a holder, who goes on until its session would have expired.
 type history struct {
-	latest atomic.Uint64             // the highest zxid of any reply
-	until  atomic.Pointer[time.Time] // the end of the last quarantine
+	quarantine.Period
+	latest atomic.Uint64 // the highest zxid of any reply
 }
 
 func (h *history) saw(zxid uint64) {
@@ -47,22 +47,8 @@ func (c *conn) checkHistory(ctx context.Context, host onecluster.Host) error {
 	if err != nil || zxid > latest {
 		return err
 	}
-	c.history.until.Store(new(time.Now().Add(p.hello.timeout)))
+	c.history.Extend(p.hello.timeout)
 	c.history.latest.Store(zxid)
 	c.cfg.Logger.Warn("ZooKeeper has been wiped or restored, so new locks wait until any forgotten holder has stopped", "wait", p.hello.timeout)
 	return nil
-}
-
-// awaitQuarantine comes before a new entry or ephemeral node.
-func (h *history) awaitQuarantine(ctx context.Context) error {
-	until := h.until.Load()
-	if until == nil || !time.Now().Before(*until) {
-		return nil
-	}
-	select {
-	case <-time.After(time.Until(*until)):
-		return nil
-	case <-ctx.Done():
-		return unavailable(fmt.Sprintf("the servers have been wiped or restored, and a holder that they forgot may go on for %v", time.Until(*until).Round(time.Second)))
-	}
 }
