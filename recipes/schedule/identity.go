@@ -42,10 +42,19 @@ type expression struct {
 }
 
 func (e expression) essence() string {
-	// The parser sets a field's top bit for a "*", which changes the meaning only of the days.
-	const values = 1<<63 - 1
+	const (
+		star     = 1 << 63 // The parser sets this bit for a "*".
+		allDates = 1<<32 - 2
+		allDays  = 1<<7 - 1
+	)
 	f := e.fields
-	return fmt.Sprint(e.zone, f.Second&values, f.Minute&values, f.Hour&values, f.Dom, f.Month&values, f.Dow)
+	dates, days := f.Dom&^star, f.Dow&^star
+	// Without a "*" in either field, a day need match only one of them.
+	if (f.Dom|f.Dow)&star == 0 && (dates == allDates || days == allDays) {
+		dates, days = allDates, allDays
+	}
+	zone := strings.TrimPrefix(e.zone.String(), "Etc/")
+	return fmt.Sprintln(zone, f.Second&^star, f.Minute&^star, f.Hour&^star, dates, f.Month&^star, days)
 }
 
 // sample lists some ticks of a schedule whose insides are unknown. It asks at fixed times

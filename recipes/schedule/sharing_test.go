@@ -21,6 +21,10 @@ func TestWhichSchedulesAreTheSame(t *testing.T) {
 	}{
 		{schedule.Every(time.Minute), ours("@every 60s"), true},
 		{ours("@daily"), ours("TZ=UTC  0 0 0 * 1-12 *"), true},
+		{ours("@daily"), ours("0 0 * * SUN-SAT"), true},
+		{ours("@daily"), ours("0 0 1-31 * MON"), true},
+		{ours("@daily"), ours("TZ=Etc/UTC @daily"), true},
+		{ours("0 0 1 * *"), ours("0 0 1 * 0-6"), false},
 		{theirs("@daily"), theirs("0 0 * * *"), true},
 		{schedule.Every(2 * sec), schedule.Every(4 * sec), false},
 		{ours("@daily"), ours("TZ=Asia/Tokyo @daily"), false},
