@@ -72,7 +72,7 @@ func Import(ctx context.Context, s coord.Session, top string, nodes []Node, opts
 		return Result{}, err
 	}
 	if !opts.Force {
-		uses, err := disturbed(ctx, s, p.writes())
+		uses, err := newInspection(ctx, s, top, existing).disturbed(ctx, p.writes())
 		if err = cmp.Or(err, refuse(uses)); err != nil {
 			return Result{}, err
 		}

@@ -27,21 +27,25 @@ type Listing map[string]coord.Node
 
 // List reads the node at a clean path and all below it, or returns ErrNoNode.
 func List(ctx context.Context, s coord.Session, top string) (Listing, error) {
-	all, err := listFromFeed(ctx, s, top)
+	return list(ctx, s, driver.Subtree{Path: top, Depth: math.MaxInt})
+}
+
+func list(ctx context.Context, s coord.Session, tree driver.Subtree) (Listing, error) {
+	all, err := listFromFeed(ctx, s, tree)
 	if errors.Is(err, errors.ErrUnsupported) {
-		all, err = listOneByOne(ctx, s.Nodes(), top)
+		all, err = listOneByOne(ctx, s.Nodes(), tree)
 	}
 	if err == nil && len(all) == 0 {
 		err = coord.ErrNoNode
 	}
 	if err != nil {
-		return nil, fmt.Errorf("list %q: %w", top, err)
+		return nil, fmt.Errorf("list %q: %w", tree.Path, err)
 	}
 	return all, nil
 }
 
 // listFromFeed takes a feed's first report, which on flat keys needs no request for each node.
-func listFromFeed(ctx context.Context, s coord.Session, top string) (Listing, error) {
+func listFromFeed(ctx context.Context, s coord.Session, tree driver.Subtree) (Listing, error) {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
@@ -55,7 +59,7 @@ func listFromFeed(ctx context.Context, s coord.Session, top string) (Listing, er
 	})
 
 	first := &firstReport{stop: func() { stop(nil) }}
-	err := core.Of(s).Feed(ctx, driver.Subtree{Path: top, Depth: math.MaxInt}, first)
+	err := core.Of(s).Feed(ctx, tree, first)
 	switch {
 	case first.all != nil:
 		return first.all, nil
@@ -85,15 +89,15 @@ func (*firstReport) Apply([]driver.Change) {}
 func (*firstReport) FallBehind(time.Time)  {}
 
 // listOneByOne goes down level by level, where the backend has no feed.
-func listOneByOne(ctx context.Context, nodes coord.Nodes, top string) (Listing, error) {
+func listOneByOne(ctx context.Context, nodes coord.Nodes, tree driver.Subtree) (Listing, error) {
 	all := Listing{}
 	var mu sync.Mutex
-	for level := []string{top}; len(level) > 0; {
+	for level := []string{tree.Path}; len(level) > 0; {
 		var next []string
 		err := forEach(ctx, level, func(ctx context.Context, path string) error {
 			node, err := nodes.Get(ctx, path)
 			var children []string
-			if err == nil {
+			if err == nil && names.Level(tree.Path, path) < tree.Depth {
 				children, err = nodes.Children(ctx, path)
 			}
 			switch {

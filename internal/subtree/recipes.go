@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -25,8 +27,17 @@ const (
 // An inspection is what the inspectors of one command share.
 type inspection struct {
 	session coord.Session
+	// top is the subtree that the command has listed already, or empty.
+	top string
+	// listed has the names of that subtree's ephemeral nodes, by parent.
+	listed map[string][]string
 	// namespace lists every node that there is, the first time that it is called.
 	namespace func() (Listing, error)
+}
+
+// newInspection takes the whole listing at top, or an empty top and none.
+func newInspection(ctx context.Context, s coord.Session, top string, all Listing) inspection {
+	return inspection{s, top, ephemeralsByParent(all), sync.OnceValues(func() (Listing, error) { return List(ctx, s, "/") })}
 }
 
 // An inspector tells which of some writes to a parent's children would disturb the recipe there.
@@ -88,7 +99,7 @@ func recordFields(data []byte) (fields map[string]json.RawMessage) {
 }
 
 func inspectPartitions(ctx context.Context, in inspection, parent string, writes []write) ([]use, error) {
-	workers, err := ephemeralChildren(ctx, in.session, parent+"/"+partitionFleet)
+	workers, err := in.ephemeralChildren(ctx, parent+"/"+partitionFleet)
 	if len(workers) == 0 {
 		return nil, err
 	}
@@ -96,7 +107,7 @@ func inspectPartitions(ctx context.Context, in inspection, parent string, writes
 }
 
 func inspectBarrier(ctx context.Context, in inspection, parent string, writes []write) ([]use, error) {
-	members, err := ephemeralChildren(ctx, in.session, parent)
+	members, err := in.ephemeralChildren(ctx, parent)
 	if !slices.ContainsFunc(members, func(name string) bool { return len(name) == 36 && strings.Count(name, "-") == 4 }) { // a UUID
 		return nil, err
 	}
@@ -110,7 +121,7 @@ func inspectQueue(ctx context.Context, in inspection, parent string, writes []wr
 	case !usual:
 		return in.takenElsewhere(writes)
 	}
-	taken, err := ephemeralChildren(ctx, in.session, parent+takenSuffix)
+	taken, err := in.ephemeralChildren(ctx, parent+takenSuffix)
 	if len(taken) == 0 {
 		return nil, err
 	}
@@ -152,16 +163,26 @@ func (in inspection) takenElsewhere(writes []write) (uses []use, _ error) {
 }
 
 // ephemeralChildren returns sorted names. The path need not exist.
-func ephemeralChildren(ctx context.Context, s coord.Session, parent string) (children []string, _ error) {
-	all, err := List(ctx, s, parent)
+func (in inspection) ephemeralChildren(ctx context.Context, parent string) ([]string, error) {
+	if in.top != "" && names.Level(in.top, parent) >= 0 {
+		return in.listed[parent], nil
+	}
+	all, err := list(ctx, in.session, driver.Subtree{Path: parent, Depth: 1})
 	if err != nil && !errors.Is(err, coord.ErrNoNode) {
 		return nil, err
 	}
+	return ephemeralsByParent(all)[parent], nil
+}
+
+func ephemeralsByParent(all Listing) map[string][]string {
+	children := map[string][]string{}
 	for path, node := range all {
-		if above, name := names.Split(path); above == parent && node.Ephemeral {
-			children = append(children, name)
+		if parent, name := names.Split(path); node.Ephemeral {
+			children[parent] = append(children[parent], name)
 		}
 	}
-	slices.Sort(children)
-	return children, nil
+	for _, list := range children {
+		slices.Sort(list)
+	}
+	return children
 }

@@ -44,7 +44,11 @@ func (r *Removal) Check(ctx context.Context) error {
 	for path, node := range r.Nodes {
 		deletes = append(deletes, write{path: path, replaces: &node})
 	}
-	uses, err := disturbed(ctx, r.session, deletes)
+	in := newInspection(ctx, r.session, "", nil)
+	if r.recursive {
+		in = newInspection(ctx, r.session, r.top, r.Nodes)
+	}
+	uses, err := in.disturbed(ctx, deletes)
 	if err != nil {
 		return err
 	}

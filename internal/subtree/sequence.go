@@ -50,7 +50,7 @@ func (e *SequenceError) Error() string {
 func (w writer) planSkips(ctx context.Context, p *plan, opts Options) error {
 	var behind []*family
 	for _, f := range slices.Concat(p.levels()...) {
-		if f.creates > 0 && f.next > f.creates || f.allMissing() {
+		if f.creates > 0 && f.next > f.creates || f.firstMissing != "" {
 			f.skip = max(f.next-f.creates, 0)
 			behind = append(behind, f)
 		}
@@ -61,8 +61,8 @@ func (w writer) planSkips(ctx context.Context, p *plan, opts Options) error {
 		}
 		count, err := w.useUp(ctx, f.parent, 1)
 		f.skip = max(f.skip-count, 0)
-		if f.allMissing() && f.next > 0 && count > f.next { // The filler got a number past all the items.
-			f.served = f.firstMissing
+		if count > f.next { // The filler got a number past all the items.
+			f.served = cmp.Or(f.served, f.firstMissing)
 		}
 		return err
 	})

@@ -12,10 +12,10 @@ var ErrServed = errors.New("the queue has served this item, or has another under
 
 // A backlog compares a queue's items in a file with those on the server, in order of name.
 // Consumers take items in that order, and an import that was interrupted has made them in
-// that order. So the first items are missing if they were served, and the last ones otherwise.
+// that order. So an item was served if a later one exists. If none does, only the parent's
+// sequence can tell.
 type backlog struct {
 	firstMissing string
-	anyExists    bool
 	// served is an item that the queue is known to have had, and no longer has as the file does.
 	served string
 }
@@ -30,11 +30,7 @@ func (b *backlog) addItem(path string, exists, same bool) {
 	case !same: // Part of its batch has been served, or a newer item has its name.
 		b.served = path
 	}
-	b.anyExists = b.anyExists || exists
 }
-
-// allMissing is true if only the parent's sequence can tell whether the items were served.
-func (b *backlog) allMissing() bool { return b.firstMissing != "" && !b.anyExists }
 
 // refuseServed names an item of the first queue that the import would take back in time.
 func (p *plan) refuseServed() error {

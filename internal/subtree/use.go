@@ -57,13 +57,13 @@ func CheckWrite(ctx context.Context, s coord.Session, path string, data []byte) 
 	case !errors.Is(err, coord.ErrNoNode):
 		return err
 	}
-	uses, err := disturbed(ctx, s, []write{w})
+	uses, err := newInspection(ctx, s, "", nil).disturbed(ctx, []write{w})
 	return cmp.Or(err, refuse(uses))
 }
 
 // disturbed returns the writes that would change the state of a running recipe. A delete
 // counts as a write of no data.
-func disturbed(ctx context.Context, s coord.Session, writes []write) (all []use, _ error) {
+func (in inspection) disturbed(ctx context.Context, writes []write) (all []use, _ error) {
 	groups := map[string][]write{}
 	for _, w := range writes {
 		switch parent, _ := names.Split(w.path); {
@@ -74,7 +74,6 @@ func disturbed(ctx context.Context, s coord.Session, writes []write) (all []use,
 			groups[w.path] = []write{w}
 		}
 	}
-	in := inspection{s, sync.OnceValues(func() (Listing, error) { return List(ctx, s, "/") })}
 	var mu sync.Mutex
 	err := forEach(ctx, slices.Collect(maps.Values(groups)), func(ctx context.Context, group []write) error {
 		parent, _ := names.Split(group[0].path)

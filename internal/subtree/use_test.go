@@ -3,6 +3,7 @@ package subtree
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/coord/coord"
@@ -53,6 +54,7 @@ func TestImportBringsBackNoServedItem(t *testing.T) {
 	for name, serve := range map[string]func(store) error{
 		"the first":  func(s store) error { return s.Nodes().Delete(s.Context(), item(0)) },
 		"the second": func(s store) error { return s.Nodes().Delete(s.Context(), item(1)) },
+		"the last":   func(s store) error { return s.Nodes().Delete(s.Context(), item(2)) },
 		"all": func(s store) error {
 			return errors.Join(s.Nodes().Delete(s.Context(), item(0)), s.Nodes().Delete(s.Context(), item(1)), s.Nodes().Delete(s.Context(), item(2)))
 		},
@@ -93,5 +95,19 @@ func TestOnlyARecipesOwnNodesAreGuarded(t *testing.T) {
 	}
 	if err := CheckWrite(t.Context(), s, "/barrier/ready", nil); !errors.Is(err, ErrInUse) {
 		t.Errorf("opening a double barrier gave %v", err)
+	}
+}
+
+func TestNodesWithARecipesNameCostNoListingsOfTheirOwn(t *testing.T) {
+	s, afterReading := newWatchedStore(t)
+	var listings atomic.Int64
+	*afterReading = func() { listings.Add(1) }
+	_, err := s.load("/users", fileOf("a/plan=free", "a/ready=1", "b/plan=paid", "b/ready=1"), Options{})
+	check(t, err)
+	removal, err := NewRemoval(t.Context(), s, "/users", true)
+	check(t, err)
+	check(t, removal.Check(t.Context()))
+	if got := listings.Load(); got != 2 {
+		t.Errorf("an import and a removal made %d listings", got)
 	}
 }
