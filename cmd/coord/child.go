@@ -21,6 +21,9 @@ import (
 
 const tokenVariable = "COORD_FENCING_TOKEN"
 
+// errFrozen does not mean that the hold has ended: the guard may not have heard of the last renewal.
+var errFrozen = fmt.Errorf("%w: coord was frozen for so long that its guard killed the command", coord.ErrLost)
+
 // checkRunnable spares a wait for the lock that could only end in failure.
 func checkRunnable(name string) error {
 	if _, err := exec.LookPath(name); err != nil {
@@ -44,6 +47,7 @@ func cannotRun(name string, err error) error {
 type charge struct {
 	hold   coord.Hold
 	mark   mark
+	nested string        // where an inner coord stands in line
 	margin time.Duration // how long before its deadline the hold ends, unless it is renewed
 }
 
@@ -65,7 +69,7 @@ func (c *contender) supervise(hold coord.Hold, signals <-chan os.Signal, env ...
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(slices.Concat(os.Environ(), env), fmt.Sprintf("%s=%d", tokenVariable, hold.Token()), c.mark.inEnvironment())
 	c.catch(childSignals)
-	g, err := startGroup(cmd, charge{hold, c.mark, cmp.Or(c.stopMargin.value, c.session.Timeout()/10)})
+	g, err := startGroup(cmd, charge{hold, c.mark, c.heldAt + nestedSuffix, cmp.Or(c.stopMargin.value, c.session.Timeout()/10)})
 	if err != nil {
 		return false, err
 	}

@@ -162,7 +162,7 @@ func (c *cron) relaySignals(done <-chan struct{}) {
 
 func (c *cron) job(_ context.Context, tick time.Time, hold coord.Hold) error {
 	c.running.Store(true)
-	_, err := c.supervise(hold, c.passOn, tickVariable+"="+tick.Format(time.RFC3339Nano))
+	err := c.runTick(tick, hold)
 	c.running.Store(false)
 
 	sig, signalled := errors.AsType[signalError](err)
@@ -173,11 +173,28 @@ func (c *cron) job(_ context.Context, tick time.Time, hold coord.Hold) error {
 		return err
 	}
 	c.last = &err
-	if err != nil && (signalled || c.insisted.Load()) {
+	if err != nil && (signalled || c.insisted.Load() || errors.Is(err, errFrozen)) {
 		return cutShortError{err}
 	}
 	return err
 }
+
+// runTick starts the child again if the guard has killed it under a hold that is still alive.
+// The schedule would take that tick for finished.
+func (c *cron) runTick(tick time.Time, hold coord.Hold) error {
+	for {
+		_, err := c.supervise(lentHold{hold}, c.passOn, tickVariable+"="+tick.Format(time.RFC3339Nano))
+		if !errors.Is(err, errFrozen) || c.stopping.Err() != nil {
+			return err
+		}
+		warn(fmt.Errorf("%w; running it again", err))
+	}
+}
+
+// A lentHold is for the schedule to release.
+type lentHold struct{ coord.Hold }
+
+func (h lentHold) Release() error { return h.Err() }
 
 // A cutShortError hands a tick back to the schedule.
 type cutShortError struct{ error }

@@ -24,6 +24,7 @@ const tagVariable = "COORD_GUARD"
 type family struct {
 	session int
 	tag     string
+	nested  string            // the path that an inner coord takes, to work under this one's hold
 	elders  map[identity]bool // in the session before the child, so none of its doing
 
 	mu        sync.Mutex
@@ -37,10 +38,10 @@ type family struct {
 type sighting struct{ session, first, last int }
 
 // newFamily prepares to follow a command that is about to start.
-func newFamily(cmd *exec.Cmd) *family {
+func newFamily(cmd *exec.Cmd, nested string) *family {
 	session, _ := unix.Getsid(0) // It cannot fail for the caller.
 	f := &family{
-		session: session, tag: fmt.Sprint(session, ".", rand.Text()),
+		session: session, tag: fmt.Sprint(session, ".", rand.Text()), nested: nested,
 		elders: map[identity]bool{}, strangers: map[int]bool{}, bound: map[int]bool{}, seen: map[identity]sighting{},
 	}
 	for _, p := range processes(func(_, sid int) bool {
@@ -60,9 +61,9 @@ func (f *family) search(bind bool) (members, all []member) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	all = f.candidates()
-	self := os.Getpid()
+	self, inner := os.Getpid(), f.innerCoords(all)
 	members = kin(withoutBystanders(all, func(p member) bool { return f.elders[p.identity] }), f.session, func(p member) bool {
-		return p.parent == self && (p.session == f.session || f.bound[p.session])
+		return inner[p.pid] || p.parent == self && (p.session == f.session || f.bound[p.session])
 	})
 	f.searches++
 	for _, p := range members {
@@ -78,6 +79,28 @@ func (f *family) search(bind bool) (members, all []member) {
 	}
 	maps.DeleteFunc(f.seen, func(_ identity, s sighting) bool { return s.last < f.searches-1 })
 	return members, all
+}
+
+// innerCoords returns the descendants that work under this coord's hold. Their commands must
+// stop before that hold ends, so they stay in the family even as daemons.
+func (f *family) innerCoords(all []member) map[int]bool {
+	parents, inner := map[int]int{}, map[int]bool{}
+	for _, p := range all {
+		parents[p.pid] = p.parent
+	}
+	for _, guard := range all {
+		if !guard.guardedMark().isAt(f.nested) {
+			continue
+		}
+		pid := guard.parent
+		for range all { // A listing is not of one moment, so it might have a cycle.
+			if pid = parents[pid]; pid == os.Getpid() {
+				inner[guard.parent] = true
+				break
+			}
+		}
+	}
+	return inner
 }
 
 // candidates lists the processes that are not known to be strangers, and learns of more strangers.

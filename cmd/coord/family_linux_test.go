@@ -115,7 +115,7 @@ func TestDaemonsAndBystandersAreLeftAlone(t *testing.T) {
 // guard looks for the guard of a coord that led its session.
 func (p *process) guard() (pid int, found bool) {
 	for _, guard := range guards() {
-		if args := guard.guardArgs(); args != nil && strings.HasPrefix(args[0], fmt.Sprint(p.cmd.Process.Pid, ".")) {
+		if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", guard.pid)); strings.Contains(string(line), fmt.Sprintf("%s\x00%d.", guardName, p.cmd.Process.Pid)) {
 			return guard.pid, true
 		}
 	}

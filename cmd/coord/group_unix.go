@@ -45,7 +45,7 @@ type group struct {
 }
 
 func startGroup(cmd *exec.Cmd, c charge) (*group, error) {
-	family := newFamily(cmd)
+	family := newFamily(cmd, c.nested)
 	guard, err := startGuard(family.tag, c.mark)
 	if err != nil {
 		return nil, fmt.Errorf("start the guard process: %w", err)
@@ -76,11 +76,12 @@ func startGroup(cmd *exec.Cmd, c charge) (*group, error) {
 	return g, nil
 }
 
-func (g *group) close() {
+// close reports whether the guard has struck.
+func (g *group) close() bool {
 	signal.Stop(g.news)
 	g.terminal.pass(g.id, syscall.Getpgrp())
 	_ = g.terminal.Close()
-	g.guard.dismiss()
+	return g.guard.dismiss()
 }
 
 // tellGuard has the guard kill when coord itself would: with a quarter of the margin left.
@@ -111,7 +112,11 @@ func repeat(interval time.Duration, f func()) (stop func()) {
 
 // wait returns how the child ended, once nothing is left of its group.
 func (g *group) wait() (result error) {
-	defer g.close()
+	defer func() {
+		if g.close() {
+			result = errFrozen
+		}
+	}()
 	defer repeat(lookInterval, g.family.look)()
 	// A renewal may come with only the margin left, and the guard has to hear of it in time.
 	defer repeat(max(min(lookInterval, g.charge.margin/4), time.Millisecond), g.tellGuard)()

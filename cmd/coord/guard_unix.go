@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -26,6 +27,7 @@ type guard struct {
 	cmd      *exec.Cmd
 	pipe     *os.File
 	tripwire []*os.File
+	report   bytes.Buffer // the guard's output, which it writes before it kills
 }
 
 // orders are one line to the guard, and replace those before.
@@ -63,6 +65,7 @@ func startGuard(tag string, m mark) (*guard, error) {
 		Path:        self,
 		Args:        []string{"coord", guardName, tag, string(m)},
 		Stdin:       input,
+		Stdout:      &g.report,
 		ExtraFiles:  g.tripwire,
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // out of reach of signals to coord's group
 	}
@@ -79,10 +82,12 @@ func (g *guard) tell(o orders) {
 	_ = json.NewEncoder(g.pipe).Encode(o)
 }
 
-func (g *guard) dismiss() {
+// dismiss ends the guard, and reports whether it had set about killing.
+func (g *guard) dismiss() (struck bool) {
 	_ = g.cmd.Process.Kill()
 	_ = g.cmd.Wait()
 	g.closeFiles()
+	return g.report.Len() > 0
 }
 
 func (g *guard) closeFiles() {
@@ -98,7 +103,9 @@ func internalCommands() []*cobra.Command {
 		Args:   cobra.ExactArgs(2),
 		RunE: func(_ *cobra.Command, args []string) error {
 			signal.Ignore(endingSignals...)
+			signal.Ignore(syscall.SIGPIPE) // A dead coord reads no report.
 			last := awaitFailure(os.Stdin)
+			_, _ = os.Stdout.WriteString("killing\n")
 			killFamily(args[0], last) // First, while the group still leads to its descendants.
 			if last.Group <= 1 {
 				return nil

@@ -107,7 +107,7 @@ func (c *contender) take(ctx context.Context, take taker) (coord.Hold, error) {
 	}
 }
 
-// awaitNested waits for an inner coord that has become a daemon since it took its lock.
+// awaitNested waits for an inner coord that has become a daemon, and that no search has found.
 func (c *contender) awaitNested(ctx context.Context) {
 	// If this fails, that coord stops its command when it sees the outer hold end.
 	_ = c.session.Mutex(c.heldAt+nestedSuffix, coord.WithID(c.id)).Do(ctx, func(context.Context, coord.Hold) error { return nil })

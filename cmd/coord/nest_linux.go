@@ -9,10 +9,9 @@ import (
 // environment, which su, sudo and env -i clear.
 func marksOfGuards(path string) (marks []mark) {
 	for _, guard := range guards() {
-		args := guard.guardArgs()
-		if len(args) > 1 && mark(args[1]).isAt(path) &&
+		if m := guard.guardedMark(); m.isAt(path) &&
 			slices.ContainsFunc(wardsOf(guard, allProcesses()), func(p member) bool { return p.pid == os.Getpid() }) {
-			marks = append(marks, mark(args[1]))
+			marks = append(marks, m)
 		}
 	}
 	return marks

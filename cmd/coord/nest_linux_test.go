@@ -81,19 +81,38 @@ func TestADaemonWaitsInLine(t *testing.T) {
 	p.wantExit(143).stdout.await("daemon")
 }
 
-func TestAnInnerLockThatBecomesADaemonIsWaitedFor(t *testing.T) {
+func TestAnInnerLockThatBecomesADaemonStaysInside(t *testing.T) {
+	t.Parallel()
+	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		t.Run(sig.String(), func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, testserver.Etcd)
+			p := start(t, s.url+"?session_timeout=8s", "lock", "--stop-margin", "2s", "/job", "--", "sh", "-c",
+				`echo $$; setsid coord lock /job -- sh -c "$0" & read line`, deaf)
+			parent, job := p.descendant(), p.descendant()
+			p.finish("\n")
+			awaitEnd(t, parent)
+			p.awaitSearches()
+			p.signal(sig)
+			if s.lock("/job", "rival"); running(job) {
+				t.Error("the rival has the lock, and the job is still running")
+			}
+			_ = p.cmd.Process.Kill()
+		})
+	}
+}
+
+// The test stands for an inner coord that has its lock, and no guard yet to be found by.
+func TestTheInnerLockOfADaemonIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, testserver.Etcd)
-	p := s.start("lock", "/job", "--", "sh", "-c", `setsid coord lock /job -- sh -c 'echo $$; exec sleep 300' & read line`)
-	job := p.descendant()
+	inner := s.lock("/job"+nestedSuffix, "inner")
+	p := s.start("lock", "/job", "--", "sh", "-c", `setsid sh -c 'echo $$; exec sleep 300 >/dev/null 2>&1' & read line`)
+	p.descendant()
 	p.finish("\n")
 	s.awaitLine("/job"+nestedSuffix, 2)
-	ctx, session := s.open()
-	line, err := session.Mutex("/job").Participants(ctx)
-	check(t, err)
-	check(t, session.Evict(ctx, "/job", line[0].Token))
-	awaitEnd(t, job)
-	p.wantExit(exitLost).wantMessage("the outer coord no longer holds it")
+	check(t, inner.Release())
+	p.wantExit(0)
 }
 
 func TestCronInsideAHolderOfItsPathIsRefused(t *testing.T) {
@@ -114,4 +133,16 @@ func TestAMarkInTheEnvironmentNamesOneHolder(t *testing.T) {
 	} {
 		startProgram(t, s.url, "env", fmt.Sprint(marksVariable, "=", m, "@elsewhere"), binary, "lock", "-n", "/job", "--", "true").wantExit(want)
 	}
+}
+
+func TestAnInnerLockIsLostWithTheOuterHold(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	outer := s.lock("/job", "outer")
+	p := startProgram(t, s.url, "env", fmt.Sprint(marksVariable, "=", markOf("/job", outer.Token(), "outer"), "@elsewhere"),
+		binary, "lock", "/job", "--", "sh", "-c", deaf)
+	job := p.descendant()
+	check(t, outer.Release())
+	awaitEnd(t, job)
+	p.wantExit(exitLost).wantMessage("the outer coord no longer holds it")
 }

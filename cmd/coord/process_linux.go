@@ -78,17 +78,19 @@ func (p member) hasTag(tag string) bool {
 	return bytes.Contains(environ, []byte(tagVariable+"="+tag))
 }
 
-// guardArgs returns a guard's arguments, and nil for any other process. To read them can
+// guardedMark returns a guard's mark, and none for any other process. To read arguments can
 // block for as long as the process is stuck, so most are told by their name.
-func (p member) guardArgs() []string {
+func (p member) guardedMark() mark {
 	if p.pid != p.session || p.name != "exe" { // It is named after /proc/self/exe.
-		return nil
+		return ""
 	}
 	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.pid))
-	if args, ok := strings.CutPrefix(string(line), "coord\x00"+guardName+"\x00"); ok {
-		return strings.Split(args, "\x00")
+	args, ok := strings.CutPrefix(string(line), "coord\x00"+guardName+"\x00")
+	if !ok {
+		return ""
 	}
-	return nil
+	args = strings.TrimSuffix(args, "\x00")
+	return mark(args[strings.LastIndexByte(args, 0)+1:]) // It comes last.
 }
 
-func (p member) isGuard() bool { return p.guardArgs() != nil }
+func (p member) isGuard() bool { return p.guardedMark() != "" }

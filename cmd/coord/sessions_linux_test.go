@@ -20,6 +20,8 @@ func forEachWrapper(t *testing.T, test func(t *testing.T, wrap func(script strin
 	lines := []string{"setsid -w sh -c", "env -i setsid -w sh -c", "script /dev/null -qc"}
 	if os.Geteuid() == 0 { // Anyone else is asked for a password. A job that stays root gets no session.
 		lines = append(lines, "su -s /bin/sh nobody -c", "su -s /bin/sh -l nobody -c", "runuser -s /bin/sh nobody -c")
+	} else {
+		t.Log("su and runuser are left out, as they need root; setsid -w makes the same kind of session")
 	}
 	for _, line := range lines {
 		t.Run(line, func(t *testing.T) {

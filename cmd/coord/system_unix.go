@@ -18,7 +18,7 @@ func executable() (string, error) { return os.Executable() }
 // A family finds nothing here: an orphan keeps no trace of where it came from.
 type family struct{ tag string }
 
-func newFamily(*exec.Cmd) *family { return &family{} }
+func newFamily(*exec.Cmd, string) *family { return &family{} }
 
 func (*family) look() {}
 
