@@ -123,8 +123,7 @@ func (c *cron) run(cfg schedule.Config) error {
 
 // prepare connects, and refuses a path whose lock no tick could ever get.
 func (c *cron) prepare(ctx context.Context) error {
-	c.id = defaultID() // The schedule's holds have that id too.
-	c.heldAt, c.mark = c.path, markOf(c.path, anyToken, c.id)
+	c.id, c.heldAt = defaultID(), c.path // The schedule's holds have that id too.
 	if err := c.connect(ctx, retryForever, coord.WithHook(noteTrouble)); err != nil {
 		return err
 	}
@@ -182,6 +181,7 @@ func (c *cron) job(_ context.Context, tick time.Time, hold coord.Hold) error {
 // runTick starts the child again if the guard has killed it under a hold that is still alive.
 // The schedule would take that tick for finished.
 func (c *cron) runTick(tick time.Time, hold coord.Hold) error {
+	c.mark = markOf(c.path, c.pathToken(hold), c.id)
 	for {
 		_, err := c.supervise(lentHold{hold}, c.passOn, tickVariable+"="+tick.Format(time.RFC3339Nano))
 		if !errors.Is(err, errFrozen) || c.stopping.Err() != nil {
@@ -189,6 +189,15 @@ func (c *cron) runTick(tick time.Time, hold coord.Hold) error {
 		}
 		warn(fmt.Errorf("%w; running it again", err))
 	}
+}
+
+// pathToken returns the token that an inner coord sees at the path. A job's own is another
+// while something that is no replica waits at the replicas' lock.
+func (c *cron) pathToken(hold coord.Hold) uint64 {
+	if line, _ := c.session.Mutex(c.path).Participants(hold.Context()); len(line) > 0 {
+		return line[0].Token
+	}
+	return hold.Token()
 }
 
 // A lentHold is for the schedule to release.

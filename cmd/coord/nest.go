@@ -25,9 +25,6 @@ const marksVariable = "COORD_HELD"
 // of the processes for a path or an id does not find the guard.
 type mark string
 
-// anyToken is for the mark of a holder whose id no other has.
-const anyToken = 0
-
 func markOf(path string, token uint64, id string) mark {
 	return mark(fmt.Sprintf("%s.%d.%s", digest(path), token, digest(id)))
 }
@@ -37,10 +34,8 @@ func digest(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byt
 func (m mark) isAt(path string) bool { return strings.HasPrefix(string(m), digest(path)+".") }
 
 func (m mark) names(path string, holder coord.Participant) bool {
-	return slices.ContainsFunc([]uint64{holder.Token, anyToken}, func(token uint64) bool {
-		withoutID := strings.TrimSuffix(string(markOf(path, token, "")), digest(""))
-		return m == markOf(path, token, holder.ID) || holder.ID == core.RevokeMessage && strings.HasPrefix(string(m), withoutID)
-	})
+	withoutID := strings.TrimSuffix(string(markOf(path, holder.Token, "")), digest(""))
+	return m == markOf(path, holder.Token, holder.ID) || holder.ID == core.RevokeMessage && strings.HasPrefix(string(m), withoutID)
 }
 
 // inEnvironment returns the variable that adds m to the marks that this process was given.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -145,4 +146,17 @@ func TestAnInnerLockIsLostWithTheOuterHold(t *testing.T) {
 	check(t, outer.Release())
 	awaitEnd(t, job)
 	p.wantExit(exitLost).wantMessage("the outer coord no longer holds it")
+}
+
+func TestTheMarkOfATickIsOfNoUseInTheNext(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	file := filepath.Join(t.TempDir(), "mark")
+	const job = `[ -e "$0" ] || echo "${COORD_HELD%@*}" >"$0"; COORD_HELD="$(cat "$0")@elsewhere" setsid -f sh -c "$1" $PPID | cat`
+	const daemon = `while [ $(cut -d" " -f4 /proc/$$/stat) != $0 ]; do kill -0 $0 || exit; sleep 0.01; done; coord lock -n /job -- true; echo $?`
+	p := s.start("cron", "@every 100ms", "/job", "--", "sh", "-c", job, file, daemon)
+	if first, next := p.stdout.number(), p.stdout.number(); first != 0 || next != exitBusy {
+		t.Errorf("a lock with the first tick's mark ended with %d in that tick, and with %d in the next", first, next)
+	}
+	_ = p.cmd.Process.Kill()
 }
