@@ -67,13 +67,16 @@ type Copier interface {
 	CountsUp() bool
 }
 
-// A Tree is all that a namespace stores, but for its lines.
+// A Tree is all that a namespace stores, but for its own lines.
 type Tree struct {
 	// Nodes are by path, and include the root. Another client may have given one a path that
 	// is not legal, and then only that need be there.
 	Nodes map[string]StoredNode
 	// Signposts has those of the namespaces inside this one, by their paths in it.
 	Signposts map[string][]byte
+	// OtherLines has the lines that overlapping namespaces have for the paths of this one, as far
+	// as the account may read them. It is empty on a server where a survey reports those too.
+	OtherLines []LineInfo
 }
 
 // A StoredNode is a node with what a copy of it needs.

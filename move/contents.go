@@ -106,7 +106,7 @@ func (c contents) users() (users []string) {
 	if c.of.name != "" {
 		where = " on " + c.of.name
 	}
-	for _, line := range c.lines {
+	for _, line := range slices.Concat(c.lines, c.OtherLines) {
 		for _, e := range line.Entries {
 			users = append(users, fmt.Sprintf("the %s entry %.100q at %q%s", e.Kind, e.Data, line.Path, where))
 		}

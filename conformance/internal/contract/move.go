@@ -30,6 +30,7 @@ var MoveCases = []stage.Case{
 	{Name: "Move", Rule: "guarantees 1 and 4: a lock has one holder through a move, and its tokens rise", Needs: stage.HasMover, Run: sessionMoves},
 	{Name: "Move/EarlySession", Rule: "guarantee 1: a session from before the start stops the switch", Needs: stage.HasMover, Run: earlySessionStopsSwitch},
 	{Name: "Move/Overlap", Rule: "guarantees 1 and 4: the paths of a move are closed to the namespaces that overlap it", Needs: stage.HasSignpostFinder, Run: overlapsAreClosed},
+	{Name: "Move/HolderNearby", Rule: "guarantee 1: a holder in an overlapping namespace stops the switch", Needs: stage.HasSignpostFinder, Run: overlappingHoldersStopSwitch},
 }
 
 // These are signposts that change nothing for a session.
@@ -261,6 +262,20 @@ func overlapsAreClosed(e *stage.Env) {
 		e.WantErr(stage.ErrOf(around.Mutex(side+stage.Path).Lock(e.Bounded())), coord.ErrMoved, "locking from around "+side)
 	}
 	e.Must(stage.ErrOf(around.Mutex(stage.Path).Lock(e.Bounded())), "locking a path that has not moved")
+}
+
+func overlappingHoldersStopSwitch(e *stage.Env) {
+	m, around := newMove(e), openPlain(e, "")
+	e.Must(stage.ErrOf(openPlain(e, "/from/sub").Mutex("/a").Lock(e.Bounded())), "locking from inside")
+	for _, path := range []string{"/from/b", "/from", "/fromage/c"} { // Only the first of these moves.
+		e.Must(stage.ErrOf(around.Mutex(path).Lock(e.Bounded())), "locking from around")
+	}
+	e.Must(m.Start(e.Bounded(), move.Options{}), "Start")
+	_, err := m.Switch(atShortNotice(e), move.Options{})
+	stopped, ok := errors.AsType[*move.StragglerError](err)
+	e.Require(ok, "Switch has the error %v, want stragglers", err)
+	text := stopped.Error()
+	e.Require(strings.Contains(text, `"/sub/a"`) && strings.Contains(text, `"/b"`) && !strings.Contains(text, `/c"`), "the stragglers are %s", text)
 }
 
 func sessionMoves(e *stage.Env) {
