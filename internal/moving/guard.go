@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/driverr"
 )
 
 var (
@@ -34,8 +36,10 @@ func (l *lease) change(ctx context.Context, send func(pass *driver.Guard) error,
 	case before.readOnly:
 		return errReadOnly
 	}
-	// ErrExists can tell the core that an earlier try has succeeded.
-	if err = send(before.pass); err != nil && !errors.Is(err, driver.ErrExists) || l.fresh(before.reading) {
+	err = send(before.pass)
+	// These refusals can tell the caller that an earlier try has succeeded.
+	confirms := err == nil || driverr.Is(err, driver.ErrExists, driver.ErrNoNode, driver.ErrBadVersion)
+	if !confirms || l.fresh(before.reading) {
 		return err
 	}
 	after, unread := l.readAgain(ctx)
@@ -65,14 +69,49 @@ func (l *lease) write(ctx context.Context, guards []driver.Guard, send func([]dr
 	}, paths...)
 }
 
-// mayRead returns why a path may not be read, or nil.
-func (l *lease) mayRead(path string) error { return l.standing.Load().closed.toReads(path) }
+func only(path string) driver.Subtree { return driver.Subtree{Path: path} }
+
+func withChildren(path string) driver.Subtree { return driver.Subtree{Path: path, Depth: 1} }
+
+// mayRead returns why a subtree may not be read, or nil.
+func (l *lease) mayRead(s driver.Subtree) error { return l.standing.Load().closed.toReads(s) }
+
+// read sends a read of nodes.
+//
+// Safety: its answer counts only if no switch can have committed before it came. Otherwise it
+// might be out of date, or be taken as proof of a write that the switch has missed.
+func read[T any](ctx context.Context, l *lease, s driver.Subtree, send func(context.Context, string) (T, error)) (none T, _ error) {
+	if err := l.mayRead(s); err != nil {
+		return none, err
+	}
+	found, err := send(ctx, s.Path)
+	if err == nil || errors.Is(err, driver.ErrNoNode) {
+		if doubt := l.requireStillHere(ctx, s); doubt != nil {
+			return none, doubt
+		}
+	}
+	return found, err
+}
+
+// requireStillHere fails unless a subtree had not moved away by the time of the call.
+func (l *lease) requireStillHere(ctx context.Context, s driver.Subtree) (err error) {
+	now := l.standing.Load()
+	if !l.fresh(now.reading) || slices.ContainsFunc(now.closed, func(c closure) bool { return c.leaving && c.reaches(s) }) {
+		if now, err = l.readAgain(ctx); err != nil {
+			return err
+		}
+	}
+	if err = now.closed.toReads(s); err == nil && now.over {
+		return errPaused
+	}
+	return err
+}
 
 // mayWatch is mayRead for a watch that lasts until ctx ends.
-func (l *lease) mayWatch(ctx context.Context, path string) error {
-	l.watches.Store(&path, nil) // First, so that either this or the next reread sees the other.
-	forget := func() { l.watches.Delete(&path) }
-	if err := l.mayRead(path); err != nil {
+func (l *lease) mayWatch(ctx context.Context, s driver.Subtree) error {
+	l.watches.Store(&s, nil) // First, so that either this or the next reread sees the other.
+	forget := func() { l.watches.Delete(&s) }
+	if err := l.mayRead(s); err != nil {
 		forget()
 		return err
 	}

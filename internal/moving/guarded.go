@@ -6,7 +6,6 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
-	"github.com/coord/coord/internal/names"
 )
 
 // guarded returns a lease whose calls go through the checks of guard.go. There is one layer for
@@ -53,7 +52,7 @@ func (g guardedLines) Join(ctx context.Context, path string, req driver.JoinRequ
 }
 
 func (g guardedLines) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
-	if err := g.l.mayRead(path); err != nil {
+	if err := g.l.mayRead(only(path)); err != nil {
 		return nil, err
 	}
 	return g.Lease.List(ctx, path, detail)
@@ -61,9 +60,10 @@ func (g guardedLines) List(ctx context.Context, path string, detail int) ([]driv
 
 // AwaitLeave counts as a watch, so that a hold ends if its lease learns of a move only after the commit.
 func (g guardedLines) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
-	g.l.watches.Store(&path, nil)
-	defer g.l.watches.Delete(&path)
-	if err := g.l.mayRead(path); err != nil {
+	watched := only(path)
+	g.l.watches.Store(&watched, nil)
+	defer g.l.watches.Delete(&watched)
+	if err := g.l.mayRead(watched); err != nil {
 		g.l.v.notify(core.ErrHandOver)
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func (g guardedLines) AwaitLeave(ctx context.Context, path string, entries []dri
 }
 
 func (g guardedLines) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
-	if err := g.l.mayWatch(ctx, path); err != nil {
+	if err := g.l.mayWatch(ctx, only(path)); err != nil {
 		return nil, err
 	}
 	return g.Lease.WatchLine(ctx, path)
@@ -109,7 +109,7 @@ type guardedSurveyor struct {
 }
 
 func (g guardedSurveyor) Survey(ctx context.Context, path string, deep bool, report func(...driver.LineInfo)) error {
-	if err := g.l.mayRead(path); err != nil {
+	if err := g.l.mayRead(only(path)); err != nil {
 		return err
 	}
 	return g.surveyor.Survey(ctx, path, deep, report)
@@ -138,7 +138,7 @@ type guardedFeeder struct {
 
 func (g guardedFeeder) Feed(ctx context.Context, subtree driver.Subtree, report func([]driver.Change)) error {
 	g.l.use(dataNodes)
-	if err := g.l.mayWatch(ctx, names.Dir(subtree.Path)); err != nil {
+	if err := g.l.mayWatch(ctx, subtree); err != nil {
 		return err
 	}
 	return g.feeder.Feed(ctx, subtree, report)
@@ -152,7 +152,7 @@ type guardedChildFeeder struct {
 
 func (g guardedChildFeeder) FeedChildren(ctx context.Context, path string) (driver.ChildFeed, error) {
 	g.l.use(dataNodes)
-	if err := g.l.mayWatch(ctx, names.Dir(path)); err != nil {
+	if err := g.l.mayWatch(ctx, withChildren(path)); err != nil {
 		return nil, err
 	}
 	return g.feeder.FeedChildren(ctx, path)
@@ -167,23 +167,17 @@ type guardedNodes struct {
 
 func (g guardedNodes) Get(ctx context.Context, path string) (driver.Node, error) {
 	g.l.use(dataNodes)
-	if err := g.l.mayRead(path); err != nil {
-		return driver.Node{}, err
-	}
-	return g.nodes.Get(ctx, path)
+	return read(ctx, g.l, only(path), g.nodes.Get)
 }
 
 func (g guardedNodes) Children(ctx context.Context, path string) ([]string, error) {
 	g.l.use(dataNodes)
-	if err := g.l.mayRead(names.Dir(path)); err != nil {
-		return nil, err
-	}
-	return g.nodes.Children(ctx, path)
+	return read(ctx, g.l, withChildren(path), g.nodes.Children)
 }
 
 func (g guardedNodes) WatchNode(ctx context.Context, path string) (driver.Signal, error) {
 	g.l.use(dataNodes)
-	if err := g.l.mayWatch(ctx, path); err != nil {
+	if err := g.l.mayWatch(ctx, only(path)); err != nil {
 		return nil, err
 	}
 	return g.nodes.WatchNode(ctx, path)
@@ -191,7 +185,7 @@ func (g guardedNodes) WatchNode(ctx context.Context, path string) (driver.Signal
 
 func (g guardedNodes) WatchChildren(ctx context.Context, path string) (driver.Signal, error) {
 	g.l.use(dataNodes)
-	if err := g.l.mayWatch(ctx, names.Dir(path)); err != nil {
+	if err := g.l.mayWatch(ctx, withChildren(path)); err != nil {
 		return nil, err
 	}
 	return g.nodes.WatchChildren(ctx, path)

@@ -29,7 +29,7 @@ type lease struct {
 	standing atomic.Pointer[standing]
 	next     atomic.Pointer[round] // it has yet to begin
 	hurry    chan struct{}
-	watches  sync.Map // its keys point to the paths that are being watched
+	watches  sync.Map // its keys point to the subtrees that are being watched
 }
 
 var errPassLost = fmt.Errorf("%w: its pass was deleted", driver.ErrLeaseGone)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
 	"github.com/coord/coord/internal/signpost"
@@ -20,6 +21,8 @@ type closure struct {
 	// stale closes them to reads too, since their data is now elsewhere. Until then a hold
 	// that was granted earlier goes on, and stops the switch.
 	stale bool
+	// leaving says that they can become stale at any moment.
+	leaving bool
 }
 
 type closures []closure
@@ -27,7 +30,8 @@ type closures []closure
 func closuresOf(own signpost.Post, neighbours []signpost.Neighbour) (all closures) {
 	for _, n := range neighbours {
 		if reason := whyClosed(own, n); reason != nil {
-			all = append(all, closure{n.Path, reason, n.Post.Departure.Stage == signpost.Moved})
+			d := n.Post.Departure
+			all = append(all, closure{path: n.Path, reason: reason, stale: d.Stage == signpost.Moved, leaving: d.UnderWay()})
 		}
 	}
 	return all
@@ -61,6 +65,12 @@ func whyClosed(own signpost.Post, n signpost.Neighbour) error {
 // covers leaves out the closure's own path: that is the neighbour's root, which has neither data nor a line.
 func (c closure) covers(path string) bool { return c.path == "/" || names.Level(c.path, path) > 0 }
 
+// reaches reports whether it covers any of a subtree, whose Depth may be zero.
+func (c closure) reaches(s driver.Subtree) bool {
+	below := names.Level(s.Path, c.path)
+	return c.covers(s.Path) || 0 <= below && below < s.Depth
+}
+
 // toChanges returns why one of the paths may not be locked or written, or nil.
 func (all closures) toChanges(paths ...string) error {
 	for _, c := range all {
@@ -71,10 +81,10 @@ func (all closures) toChanges(paths ...string) error {
 	return nil
 }
 
-// toReads returns why a path may not be read, or nil. One that ends in a slash stands for a node's children.
-func (all closures) toReads(path string) error {
+// toReads returns why a subtree may not be read, or nil.
+func (all closures) toReads(s driver.Subtree) error {
 	for _, c := range all {
-		if c.stale && c.covers(path) {
+		if c.stale && c.reaches(s) {
 			return c.reason
 		}
 	}

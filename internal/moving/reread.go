@@ -133,7 +133,7 @@ func (l *lease) reread(ctx context.Context) (*standing, error) {
 	}
 	// A pause alone ends no lease that has a pass or has only ever read: followSignpost sees to those.
 	missedPause := d.Stage == signpost.Stopping && s.pass == nil && !v.readOnly
-	moved := d.Stage == signpost.Moved || r.closed.toReads("/") != nil
+	moved := d.Stage == signpost.Moved || r.closed.toReads(only("/")) != nil
 	s.over = last.over || missedPause || moved || becameTo || r.post.Numbering.Base > v.post.Numbering.Base
 	if l.standing.Store(s); s.over || l.watchesStalePath(s) {
 		v.notify(core.ErrHandOver)
@@ -144,8 +144,8 @@ func (l *lease) reread(ctx context.Context) (*standing, error) {
 // watchesStalePath reports whether the lease waits for news that will now be told elsewhere.
 func (l *lease) watchesStalePath(s *standing) (found bool) {
 	if len(s.closed) > 0 {
-		for path := range l.watches.Range {
-			found = found || s.closed.toReads(*path.(*string)) != nil
+		for watched := range l.watches.Range {
+			found = found || s.closed.toReads(*watched.(*driver.Subtree)) != nil
 		}
 	}
 	return found
