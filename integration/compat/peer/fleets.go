@@ -13,10 +13,12 @@ import (
 )
 
 func init() {
-	errorNames[coord.ErrInvalid] = "ErrInvalid"
-	errorNames[coord.ErrMoved] = "ErrMoved"
-	errorNames[coord.ErrRefused] = "ErrRefused"
-	errorNames[discovery.ErrDisplaced] = "ErrDisplaced"
+	errorNames = append(errorNames, []errorName{
+		{discovery.ErrDisplaced, "ErrDisplaced"},
+		{coord.ErrInvalid, "ErrInvalid"},
+		{coord.ErrMoved, "ErrMoved"},
+		{coord.ErrRefused, "ErrRefused"},
+	}...)
 
 	maps.Copy(verbs, map[string]func(context.Context, command){
 		"keep":       keep,

@@ -77,22 +77,28 @@ func recall[T any](c command, name string) T {
 	return value.(T)
 }
 
-var errorNames = map[error]string{
-	coord.ErrBadVersion:      "ErrBadVersion",
-	coord.ErrEphemeralParent: "ErrEphemeralParent",
-	coord.ErrExists:          "ErrExists",
-	coord.ErrLocked:          "ErrLocked",
-	coord.ErrLost:            "ErrLost",
-	coord.ErrNoLeader:        "ErrNoLeader",
-	coord.ErrNoNode:          "ErrNoNode",
-	coord.ErrNotEmpty:        "ErrNotEmpty",
+type errorName struct {
+	target error
+	name   string
+}
+
+// errorNames has the narrower error first, where one error matches two.
+var errorNames = []errorName{
+	{coord.ErrBadVersion, "ErrBadVersion"},
+	{coord.ErrEphemeralParent, "ErrEphemeralParent"},
+	{coord.ErrExists, "ErrExists"},
+	{coord.ErrLocked, "ErrLocked"},
+	{coord.ErrLost, "ErrLost"},
+	{coord.ErrNoLeader, "ErrNoLeader"},
+	{coord.ErrNoNode, "ErrNoNode"},
+	{coord.ErrNotEmpty, "ErrNotEmpty"},
 }
 
 // describe names an error by what it matches, since its text may change.
 func describe(err error) string {
-	for target, name := range errorNames {
-		if errors.Is(err, target) {
-			return name
+	for _, known := range errorNames {
+		if errors.Is(err, known.target) {
+			return known.name
 		}
 	}
 	return fmt.Sprintf("error %q", err)
