@@ -36,26 +36,21 @@ func (v *visitor) eachAbove(ctx context.Context, visit func(above *visitor, post
 	return denied, nil
 }
 
-// requireNoneAbove is requireNoneInside for the namespaces around this one, as far as its
+// requireNoneAbove is mayOverlap for the namespaces around this one, as far as its
 // account may look at them.
 func (v *visitor) requireNoneAbove(ctx context.Context) error {
-	_, err := v.eachAbove(ctx, requireIdle)
+	_, err := v.eachAbove(ctx, func(above *visitor, post signpost.Post) error {
+		return v.mayOverlap(above.side.Driver.Namespace, post)
+	})
 	return err
-}
-
-func requireIdle(above *visitor, post signpost.Post) error {
-	if !post.Idle() {
-		return overlap(above, above.side.Driver.Namespace)
-	}
-	return nil
 }
 
 // announce has the sessions of the namespaces around this one read its signpost. Each of those
 // must pass the check first, if there is one. It returns those where its account may leave no note.
-func (v *visitor) announce(ctx context.Context, check func(*visitor, signpost.Post) error) (untold []string, _ error) {
+func (v *visitor) announce(ctx context.Context, check func(*visitor, string, signpost.Post) error) (untold []string, _ error) {
 	return v.eachAbove(ctx, func(above *visitor, post signpost.Post) error {
 		if check != nil {
-			if err := check(above, post); err != nil {
+			if err := check(v, above.side.Driver.Namespace, post); err != nil {
 				return err
 			}
 		}
@@ -67,7 +62,7 @@ func (v *visitor) announce(ctx context.Context, check func(*visitor, signpost.Po
 }
 
 // announceAll is announce for the sides of a move. It names the side of each namespace that it returns.
-func announceAll(ctx context.Context, check func(*visitor, signpost.Post) error, sides ...*visitor) (untold []string, _ error) {
+func announceAll(ctx context.Context, check func(*visitor, string, signpost.Post) error, sides ...*visitor) (untold []string, _ error) {
 	for _, v := range sides {
 		namespaces, err := v.announce(ctx, check)
 		if err != nil {

@@ -137,18 +137,34 @@ func (c contents) requireEmpty() error {
 	return nil
 }
 
-// requireNoneInside refuses a namespace with another inside it that has a signpost in use.
-// The copy would take that one's nodes, and leave its sessions and its numbering behind.
+// requireNoneInside is mayOverlap for the namespaces inside this one.
 func (c contents) requireNoneInside() error {
 	for _, path := range slices.Sorted(maps.Keys(c.Signposts)) {
-		if post, err := signpost.Parse(driver.Signpost{Data: c.Signposts[path], Version: 1}); err != nil || !post.Idle() {
-			return overlap(c.of, c.of.side.Driver.Namespace+path)
+		namespace := c.of.side.Driver.Namespace + path
+		post, err := signpost.Parse(driver.Signpost{Data: c.Signposts[path], Version: 1})
+		if err != nil {
+			return conflictf("%s overlaps the namespace %q, whose signpost is damaged or needs a newer release of coord", c.of.name, namespace)
+		}
+		if err := c.of.mayOverlap(namespace, post); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func overlap(v *visitor, namespace string) error {
-	return conflictf("%s overlaps the namespace %q, which is part of a move or has had its tokens raised; namespaces that overlap cannot move apart",
-		v.name, cmp.Or(namespace, "/"))
+// mayOverlap refuses a side of a move that overlaps one of another move, or a namespace whose
+// tokens are higher. The copy would take that one's nodes, and leave its numbering behind.
+func (v *visitor) mayOverlap(namespace string, post signpost.Post) error {
+	refuse := func(why string) error {
+		return conflictf("%s overlaps the namespace %q, %s", v.name, cmp.Or(namespace, "/"), why)
+	}
+	switch {
+	case post.Moving():
+		return refuse("which is part of this move or another; namespaces that overlap cannot move apart, so choose another TO, or abort the other move")
+	case post.Arrival.Stage != "" || post.Departure.Stage == signpost.Moved:
+		return refuse("which was part of a move; namespaces that overlap cannot move apart, so choose one that does not overlap it")
+	case post.Numbering.Base > v.base:
+		return refuse(fmt.Sprintf(`which has had its tokens raised higher; run "coord tokens raise --above %d" on %s before the move starts`, post.Numbering.Base, v.name))
+	}
+	return nil
 }

@@ -18,6 +18,7 @@ type visitor struct {
 	name    string // in errors
 	side    setup.Side
 	session *core.Session // nil until it is opened
+	base    uint64        // of its numbering, when it was opened
 }
 
 // visitors returns one for each side. Neither is open, since a step may need only one.
@@ -44,7 +45,9 @@ func (v *visitor) open(ctx context.Context) (signpost.Post, error) {
 	if !core.Offers[driver.Mover](v.session) || !core.Offers[driver.Surveyor](v.session) {
 		return signpost.Post{}, v.blame(fmt.Errorf("the backend cannot take part in a move, or have its tokens raised: %w", errors.ErrUnsupported))
 	}
-	return v.read(ctx)
+	post, err := v.read(ctx)
+	v.base = post.Numbering.Base
+	return post, err
 }
 
 func (v *visitor) close() {

@@ -61,7 +61,7 @@ const (
 )
 
 var (
-	errNotStarted = conflictf("no move has been started from FROM")
+	errNotStarted = conflictf("no move has been started from FROM; run \"coord move start\" first")
 	errOtherTo    = conflictf("TO is not the other side of this move")
 	errOvertaken  = conflictf("another command has taken over, or the move was aborted")
 )

@@ -79,8 +79,12 @@ func (m *Move) Switch(ctx context.Context, opts Options) (Result, error) {
 		return Result{}, err
 	}
 	a := &attempt{from: from, to: to, opts: opts}
-	if err := a.run(ctx); err != nil && !errors.Is(err, errCommitted) {
+	switch err := a.run(ctx); {
+	case err == nil, errors.Is(err, errCommitted):
+	case a.move.Attempt == 0, errors.Is(err, errOvertaken):
 		return Result{}, err
+	default:
+		return Result{}, fmt.Errorf("%w (any namespace that overlaps FROM is refused its paths, until a switch succeeds or the move is aborted)", err)
 	}
 	if err := to.update(ctx, func(p *signpost.Post) error { return p.GoLive(a.move) }); err != nil {
 		return Result{}, fmt.Errorf("the switch is committed, but TO has yet to hear of it; keep FROM up, and switch again: %w", err)
@@ -187,7 +191,7 @@ func (a *attempt) prepare(ctx context.Context) error {
 	if err := a.awaitReady(ctx, a.opts.Progress); err != nil {
 		return err
 	}
-	untold, err := announceAll(ctx, requireIdle, a.from, a.to)
+	untold, err := announceAll(ctx, (*visitor).mayOverlap, a.from, a.to)
 	if a.result.Untold = untold; err != nil {
 		return err
 	}

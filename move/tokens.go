@@ -3,6 +3,7 @@ package move
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/coord/coord/driver"
@@ -53,7 +54,11 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 			return nil
 		}
 		p.Numbering.Base, raised = above, true
-		return v.requireUnused(ctx)
+		err := v.requireUnused(ctx)
+		if _, inUse := errors.AsType[*StragglerError](err); inUse {
+			return fmt.Errorf("%w; stop those programs, and raise again", err)
+		}
+		return err
 	})
 	if err != nil || !raised && base == 0 {
 		return false, err

@@ -234,6 +234,9 @@ func printMove(status move.Status) error {
 	}
 	if status.Stage == move.Started || status.Stage == move.Paused {
 		fmt.Fprintf(out, "\n%d of %s ready\n", ready, count(len(status.Sessions), "session"))
+		if len(status.Sessions) == 0 && status.Stage == move.Started {
+			fmt.Fprintln(out, "A session that was opened before the start takes a few seconds to show.")
+		}
 	}
 	return out.Flush()
 }

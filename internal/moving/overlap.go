@@ -42,22 +42,28 @@ func whyClosed(own signpost.Post, n signpost.Neighbour) error {
 	refuse := func(what string, args ...any) error {
 		return fmt.Errorf("%w: the overlapping namespace %q %s", core.ErrMoved, n.Namespace, fmt.Sprintf(what, args...))
 	}
-	const use = "; for the paths in it, use the URL %q, with its credentials and parameters"
+	respell := func() string {
+		if n.Prefix != "" {
+			return fmt.Sprintf("put %q in front of each path", n.Prefix)
+		}
+		return fmt.Sprintf("take %q off the front of each path", n.Path)
+	}
+	const use = "; for the paths in it, use the URL %q, with its credentials and parameters, and %s"
 	switch d, a := n.Post.Departure, n.Post.Arrival; {
 	case n.Err != nil:
 		return n.Err
 	case d.Stage == signpost.Moved:
-		return refuse("has moved away"+use, d.To)
+		return refuse("has moved away"+use, d.To, respell())
 	case d.UnderWay() && d.Attempt != 0:
-		return refuse("is moving away"+use, d.URL())
+		return refuse("is moving away"+use, d.URL(), respell())
 	case a.Stage == signpost.Live:
-		return refuse("has moved here, and has a numbering of its own"+use, a.To)
+		return refuse("has moved here, and has a numbering of its own"+use, a.To, respell())
 	case a.Stage == signpost.Clearing:
 		return refuse(`has yet to be cleared after a move; run "coord move abort" again`)
 	case a.Attempt != 0:
-		return refuse("is moving here"+use, a.URL())
+		return refuse("is moving here"+use, a.URL(), respell())
 	case n.Post.Numbering.Base > own.Numbering.Base:
-		return refuse(`has had its tokens raised above %d; use that namespace for the paths in it, or raise this one's too with "coord tokens raise"`, n.Post.Numbering.Base)
+		return refuse(`has had its tokens raised above %d; raise this one's too, with "coord tokens raise" and that number`, n.Post.Numbering.Base)
 	}
 	return nil
 }

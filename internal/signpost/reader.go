@@ -15,7 +15,9 @@ type Neighbour struct {
 	Namespace string
 	// Path is where it lies in the reader's namespace. It is "/" for one that lies around it.
 	Path string
-	Post Post
+	// Prefix is where the reader's namespace lies in it, if it lies around that.
+	Prefix string
+	Post   Post
 	// Err says why a signpost that matters could not be read.
 	Err error
 }
@@ -67,8 +69,9 @@ func (r *Reader) Read(ctx context.Context) (Post, []Neighbour, error) {
 	neighbours, readable := slices.Clone(r.inside), r.above[:0]
 	for i, above := range found[2:] {
 		if above.Denial == nil {
-			neighbours = append(neighbours, neighbourAt(r.above[i], "/", above))
-			readable = append(readable, r.above[i])
+			n := neighbourAt(r.above[i], "/", above)
+			n.Prefix = strings.TrimPrefix(own, r.above[i])
+			neighbours, readable = append(neighbours, n), append(readable, r.above[i])
 		}
 	}
 	r.above = readable
