@@ -26,12 +26,21 @@ const marksVariable = "COORD_HELD"
 type mark string
 
 func markOf(path string, token uint64, id string) mark {
-	return mark(fmt.Sprintf("%s.%d.%s", digest(path), token, digest(id)))
+	return mark(fmt.Sprintf("%s.%d.%s", digest(tail(path)), token, digest(id)))
 }
 
 func digest(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))) }
 
-func (m mark) isAt(path string) bool { return strings.HasPrefix(string(m), digest(path)+".") }
+// tail returns the end of a path, which no split into namespace and path changes. Paths that
+// share it are told apart by their holders' tokens.
+func tail(path string) string {
+	if outer, nested := strings.CutSuffix(path, nestedSuffix); nested {
+		return tail(outer) + nestedSuffix
+	}
+	return path[strings.LastIndexByte(path, '/')+1:]
+}
+
+func (m mark) isAt(path string) bool { return strings.HasPrefix(string(m), digest(tail(path))+".") }
 
 func (m mark) names(path string, holder coord.Participant) bool {
 	withoutID := strings.TrimSuffix(string(markOf(path, holder.Token, "")), digest(""))
@@ -61,7 +70,7 @@ type place struct {
 	outer uint64 // the token of the outermost coord that holds the path, or zero
 }
 
-// placeFor asks the servers only inside a coord that has the same path, perhaps on other servers.
+// placeFor asks the servers only inside a coord whose path has the same tail.
 func placeFor(ctx context.Context, s coord.Session, path string) (place, error) {
 	here, marks := place{path: path}, outerMarks(path)
 	if len(marks) == 0 {

@@ -160,3 +160,11 @@ func TestTheMarkOfATickIsOfNoUseInTheNext(t *testing.T) {
 	}
 	_ = p.cmd.Process.Kill()
 }
+
+func TestALockIsInsideUnderAnotherSplitOfNamespaceAndPath(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.Etcd)
+	s.start("lock", "--url", s.url+"/app", "/job", "--", "coord", "lock", "-n", "/app/job", "--", "true").wantExit(0)
+	s.lock("/other/job", "same")
+	s.start("lock", "--id", "same", "/app/job", "--", "coord", "lock", "-n", "/other/job", "--", "true").wantExit(exitBusy)
+}
