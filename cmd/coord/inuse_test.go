@@ -80,7 +80,8 @@ func TestRmSaysWhatIsInUse(t *testing.T) {
 			wantMessage(`"` + instance + `" is an ephemeral node`).wantMessage(`"/app/jobs/nightly" is held by "host1"`).wantMessage("--force")
 		s.start("rm", instance).wantExit(exitConflict).wantMessage("in use")
 		s.start("rm", "-r", "--dry-run", "/app").wantExit(exitConflict).wantOutput("/app\n" + all).wantMessage(instance)
-		s.start("rm", "-r", "--dry-run", "--force", "/app").wantExit(0).wantOutput("/app\n" + all)
+		s.start("rm", "-r", "--dry-run", "--force", "/app").wantExit(0).wantOutput("/app\n" + all).wantMessage(instance)
+		s.start("rm", "/app").wantExit(exitConflict).wantMessage("give -r")
 		s.start("rm", "--dry-run", "/app/config").wantExit(0).wantOutput("/app/config\n")
 		s.start("ls", "-r", "/app").wantExit(0).wantOutput(all)
 
@@ -90,6 +91,14 @@ func TestRmSaysWhatIsInUse(t *testing.T) {
 		s.start("rm", "-r", "/app").wantExit(0)
 		s.start("ls").wantExit(0).wantOutput("")
 	})
+}
+
+func TestRmNamesTheLockThatKeepsANode(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testserver.ZooKeeper)
+	s.start("set", "/app/z", "1").wantExit(0)
+	s.lock("/app/job", "host1")
+	s.start("rm", "-r", "--force", "/app").wantExit(exitConflict).wantMessage(`"/app/job" is held by "host1"`).wantMessage("may have been deleted")
 }
 
 func TestRmChecksItsArgumentsBeforeItDeletes(t *testing.T) {

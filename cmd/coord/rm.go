@@ -38,7 +38,11 @@ or of partitions or, with -r, a lock. The message then lists what is in use.`,
 			if call.recursive && call.path != "/" && strings.HasSuffix(args[0], "/") {
 				return usagef("PATH ends with a slash, as it does when a variable after the slash is unset; to delete all of %q, leave the slash out", call.path)
 			}
-			return withForceHint(a.withSession(call.run), "deleted")
+			err := a.withSession(call.run)
+			if !call.recursive && errors.Is(err, coord.ErrNotEmpty) {
+				return fmt.Errorf("%w; give -r to delete them too", err)
+			}
+			return withForceHint(err, "deleted")
 		},
 	}
 	cmd.Flags().BoolVarP(&call.recursive, "recursive", "r", false, "delete everything below it too")
@@ -53,9 +57,21 @@ func (c *rmCall) run(ctx context.Context, s coord.Session) error {
 	case !c.force || c.dryRun:
 		return c.runChecked(ctx, s)
 	case c.recursive:
-		return s.Nodes().DeleteTree(ctx, c.path, c.version.conditions()...)
+		return c.forceTree(ctx, s)
 	}
 	return s.Nodes().Delete(ctx, c.path, c.version.conditions()...)
+}
+
+// forceTree names a lock that is in its way. On ZooKeeper, a lock's entries are children of its node.
+func (c *rmCall) forceTree(ctx context.Context, s coord.Session) error {
+	err := s.Nodes().DeleteTree(ctx, c.path, c.version.conditions()...)
+	if !errors.Is(err, coord.ErrNotEmpty) {
+		return err
+	}
+	if locks, _ := s.Locks(ctx, c.path); len(locks) > 0 { // The error stands, with a name or without.
+		err = fmt.Errorf("%w: %q is held by %.80q, and rm removes no holder", err, locks[0].Path, locks[0].Entries[0].ID)
+	}
+	return fmt.Errorf("%w; other nodes may have been deleted", err)
 }
 
 func (c *rmCall) runChecked(ctx context.Context, s coord.Session) error {
@@ -67,11 +83,15 @@ func (c *rmCall) runChecked(ctx context.Context, s coord.Session) error {
 		return err
 	}
 	if c.dryRun {
-		if err := c.preview(ctx, s, removal); err != nil || c.force {
+		if err := c.preview(ctx, s, removal); err != nil {
 			return err
 		}
 	}
-	if err := removal.Check(ctx); err != nil || c.dryRun {
+	switch err := removal.Check(ctx); {
+	case err != nil && c.force: // It is a dry run, and the real one would go on.
+		warn(err)
+		return nil
+	case err != nil || c.dryRun:
 		return err
 	}
 	err = removal.Delete(ctx)
