@@ -53,6 +53,7 @@ func (z zooKeeper) command(m *Member) (*exec.Cmd, error) {
 	)
 	args := []string{
 		"-Xmx512m", "-XX:+UseSerialGC", "-XX:-UsePerfData",
+		"-Dfile.encoding=UTF-8", // The server decodes passwords by the locale, which may be ASCII.
 		"-Dzookeeper.admin.enableServer=false", "-Dzookeeper.jmx.log4j.disable=true",
 		"-Dznode.container.checkIntervalMs=200",
 		"-Dorg.slf4j.simpleLogger.showDateTime=true", "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
