@@ -43,6 +43,9 @@ func (s *Server) Fill(ctx context.Context, value string, paths ...string) error 
 			return err
 		})
 	case Postgres, PgBouncer:
+		if err := s.SQL(ctx, Account, "SELECT coord.create_root('')"); err != nil { // The first write of a node makes it.
+			return err
+		}
 		return inBatches(paths, 1000, func(path string) string { return path }, func(batch []string) error {
 			const sql = "SELECT coord.create_node(convert_to(path, 'UTF8'), $2, NULL, false) FROM unnest($1::text[]) path"
 			return s.SQL(ctx, Account, sql, batch, []byte(value))
