@@ -8,6 +8,7 @@ var _ interface {
 	driver.EntryData
 	driver.Adder
 	driver.Transactor
+	driver.CreationChecker
 	driver.Feeder
 	driver.Surveyor
 	driver.Evictor
