@@ -49,7 +49,7 @@ test: compile test-rules
 	wait $$beside && exit $$status
 
 test-cluster: compile
-	COORD_CLUSTER=1 $(SERVERS) $(TEST) -run Cluster $(ARGS) ./internal/rig/testserver
+	COORD_CLUSTER=1 $(SERVERS) $(TEST) -run Cluster $(ARGS) ./rig/testserver
 	COORD_CLUSTER=1 $(SERVERS) $(TEST) -timeout 30m $(ARGS) ./integration/cluster/...
 
 # A session on a slow link has no time to spare for other tests' servers, so those tests run alone.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/rig/testserver"
 )
 
 //go:embed CacheLoad.java

@@ -9,7 +9,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/meter"
+	"github.com/coord/coord/rig/meter"
 )
 
 // A cost is what something took.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 //go:embed Curator.java

@@ -19,7 +19,7 @@ import (
 	"time"
 
 	_ "github.com/coord/coord/backends/all"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 var (

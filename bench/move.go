@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const (

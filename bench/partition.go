@@ -12,8 +12,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/partition"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // joiningWorkers has a 33rd worker join 32, over 1,024 partitions and over a tenth of them.

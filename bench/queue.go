@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/queue"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // itemData is one item of a few bytes, as a queue stores it.

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/rwlock"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // passingReaders measures Consul against an etcd of its own.

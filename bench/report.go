@@ -10,7 +10,7 @@ import (
 	"text/template"
 	"time"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const tableHead = `| Server | Load | Lock | Per second | Spread | Of limit | Hand-off p50 | p99 | Longest wait |

@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const sessionTimeout = 15 * time.Second

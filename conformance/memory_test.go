@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord/conformance"
-	"github.com/coord/coord/internal/rig/harness"
+	"github.com/coord/coord/rig/harness"
 )
 
 // TestMemory has two runs side by side, since its cases do little but wait.

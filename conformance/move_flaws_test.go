@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/harness"
+	"github.com/coord/coord/rig/harness"
 )
 
 // A sound lease has the abilities of a move, for a flaw to replace one method of.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/harness"
+	"github.com/coord/coord/rig/harness"
 )
 
 // An operated lease has a sound one's abilities, unless a flaw has replaced them.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/harness"
+	"github.com/coord/coord/rig/harness"
 )
 
 type changesFunc func(context.Context) (map[string]bool, driver.Signal, error)

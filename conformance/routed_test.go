@@ -13,7 +13,7 @@ import (
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/harness"
+	"github.com/coord/coord/rig/harness"
 )
 
 type call = func(context.Context) error

@@ -12,7 +12,7 @@ import (
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/harness"
+	"github.com/coord/coord/rig/harness"
 )
 
 // The drivers here keep the contract, and take their time. The suite's timeout is two seconds.

@@ -14,10 +14,10 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/cache"
 	"github.com/coord/coord/recipes/schedule"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // open opens a session on a side. Its lease outlasts any switch.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/recipes/barrier"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // A sluggish lease's readings of the signposts take a second longer than its other calls. Its

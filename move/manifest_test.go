@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/stepper"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/stepper"
 )
 
 // stepsThatLeaveCopies are those of a switch from its claim of TO up to its commit.

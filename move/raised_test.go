@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func TestANamespaceMovesOnceItIsRaisedAsHighAsThoseThatOverlapIt(t *testing.T) {

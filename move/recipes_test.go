@@ -11,7 +11,6 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/barrier"
 	"github.com/coord/coord/recipes/cache"
@@ -20,6 +19,7 @@ import (
 	"github.com/coord/coord/recipes/presence"
 	"github.com/coord/coord/recipes/schedule"
 	"github.com/coord/coord/recipes/value"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func (s *scene) switchPromptly() {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/subtree"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
 )
 
 const timeout = 15 * time.Second // the default

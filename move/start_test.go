@@ -10,8 +10,8 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func TestStartRefuses(t *testing.T) {

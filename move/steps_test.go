@@ -12,9 +12,9 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/stepper"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/stepper"
 )
 
 // A frozen command has stopped at a step, and its leases expire.

@@ -15,10 +15,10 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/queue"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func TestTokensRiseThroughTwoMoves(t *testing.T) {

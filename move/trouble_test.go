@@ -11,9 +11,9 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/schedule"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // A gate is asked before each call of a lease, and fails the call with its error.

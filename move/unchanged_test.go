@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func TestIfUnchangedTellsACopyFromItsOriginalAndItsSuccessor(t *testing.T) {

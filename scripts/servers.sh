@@ -3,7 +3,7 @@
 #
 #   scripts/servers.sh go test ./integration/...
 #
-# Each comes from its COORD_* variable (see internal/rig/testserver/programs.go) if
+# Each comes from its COORD_* variable (see rig/testserver/programs.go) if
 # that is set, else from this machine, else it is fetched into a cache. Nothing
 # here needs root, and the tests start and stop the servers themselves. With no
 # command, it prints the variables for a shell to eval. With COORD_POSTGRES_18=1, the

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // startCron starts a replica whose job prints its tick, and ends with the code that it reads.

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/queue"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // exported is what fill leaves, on any backend.

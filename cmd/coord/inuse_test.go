@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/discovery"
 	"github.com/coord/coord/recipes/partition"
 	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/recipes/schedule"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // onEachStore is onEachServer, with PostgreSQL too.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // tokenThenWait prints the token, and ends with the code that it then reads.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestAMoveByTheRunbook(t *testing.T) {

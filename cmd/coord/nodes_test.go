@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // unruly has a C0 and a C1 control, a new line, and a change of direction.

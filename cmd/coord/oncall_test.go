@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/semaphore"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A listedLock is what a script reads from "locks --json".

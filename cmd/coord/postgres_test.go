@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The server is the test's own, since any other session there would remove the dead one.

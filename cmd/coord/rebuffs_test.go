@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestCommandsThatRunOnRideOutA401(t *testing.T) {

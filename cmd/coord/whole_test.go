@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/internal/subtree"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestImportRefusesAnExportThatIsCutShort(t *testing.T) {

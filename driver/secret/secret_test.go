@@ -15,7 +15,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/driver/secret"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func must[T any](value T, err error) T {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }

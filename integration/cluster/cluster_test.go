@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/conformance"
-	"github.com/coord/coord/internal/rig/harness"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/harness"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // tick is ZooKeeper's. The short sessions here last two, the least that it grants.

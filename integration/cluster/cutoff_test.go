@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // holdersAreCutOff leaves holders talking to a member that has lost its peers,

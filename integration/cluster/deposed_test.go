@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // leaseReturnsToADeposedLeader has a lease connect anew to a leader that has lost

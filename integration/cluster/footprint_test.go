@@ -23,7 +23,7 @@ type footprint struct {
 }
 
 func ofTheNetwork(stack string) bool {
-	return strings.Contains(stack, "/internal/rig/testserver.") || strings.Contains(stack, "/faultproxy.")
+	return strings.Contains(stack, "/rig/testserver.") || strings.Contains(stack, "/faultproxy.")
 }
 
 func goroutines() (stacks []string) {

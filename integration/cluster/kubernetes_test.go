@@ -10,9 +10,9 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/harness"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/harness"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestControlPlane(t *testing.T) {

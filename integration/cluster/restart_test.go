@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // contestsAtEachMember gives each member a holder, and the next member's rival.

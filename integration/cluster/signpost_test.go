@@ -2,7 +2,7 @@ package cluster
 
 import (
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // deposedLeaderShowsNoSignpost keeps a lease on a leader that has lost its peers. They may have

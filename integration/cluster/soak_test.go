@@ -5,9 +5,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/history"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/history"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // TestSoak runs a long random history on each cluster. COORD_SOAK_ACQUISITIONS

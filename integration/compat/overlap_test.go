@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // within returns the URL of a namespace inside that of a URL.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // patience is how long a process may live. It is below the session timeout, so that

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A program is ./peer or the command, built from one version. Its name is "old" or "new".

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The releases are the commits that the working tree must stay compatible with.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A backend is a kind of server, and the parameters of its sessions.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // On these routes today's start has each of today's sessions put its pass in a line of its own.

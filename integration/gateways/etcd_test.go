@@ -17,9 +17,9 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/etcd"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/counter"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // An etcdGateway passes gRPC calls on, and can answer an applied write with an error.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }

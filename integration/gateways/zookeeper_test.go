@@ -8,8 +8,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/zookeeper"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The client deadlocks if it sees a write fail while it sends its password again.

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/discovery"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const (

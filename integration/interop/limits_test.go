@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/counter"
 	"github.com/coord/coord/recipes/multilock"
 	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/recipes/semaphore"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestCuratorSemaphoreFollowsTheSameCount(t *testing.T) {

@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/revoke"
 	"github.com/coord/coord/recipes/rwlock"
 	"github.com/coord/coord/recipes/semaphore"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // lock returns ours of a kind that the peer's "lock" takes.

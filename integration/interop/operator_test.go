@@ -10,9 +10,9 @@ import (
 	"go.etcd.io/etcd/client/v3/concurrency"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/revoke"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // awaitLock waits until Locks shows one line, with entries whose kinds are as given. A

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 //go:embed testdata/Peer.java

@@ -7,12 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/barrier"
 	"github.com/coord/coord/recipes/counter"
 	"github.com/coord/coord/recipes/group"
 	"github.com/coord/coord/recipes/queue"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // awaitValue reads a watch until it yields what prints as want.

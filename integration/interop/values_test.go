@@ -3,10 +3,10 @@ package interop
 import (
 	"testing"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/presence"
 	"github.com/coord/coord/recipes/value"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestCuratorValues(t *testing.T) {

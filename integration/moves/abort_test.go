@@ -9,10 +9,10 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/stepper"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/stepper"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestAbortDeletesOnlyTheCopies(t *testing.T) {

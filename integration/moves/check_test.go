@@ -13,8 +13,8 @@ import (
 	"github.com/anishathalye/porcupine"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/history"
 	"github.com/coord/coord/recipes/counter"
+	"github.com/coord/coord/rig/history"
 )
 
 // checkLocks adds to each lock's holds one of a plain session on TO.

@@ -14,11 +14,11 @@ import (
 	"testing"
 
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/history"
-	"github.com/coord/coord/internal/rig/stepper"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/history"
+	"github.com/coord/coord/rig/stepper"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // shortTimeout is for the processes that are waited out.

@@ -13,13 +13,13 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/barrier"
 	"github.com/coord/coord/recipes/group"
 	"github.com/coord/coord/recipes/queue"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // longTimeout is for the sessions that no test waits out.

@@ -15,9 +15,9 @@ import (
 	"github.com/coord/coord/backends/etcd"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func (s *scene) awaitLetGo(side string, proxy *faultproxy.Proxy) {

@@ -17,10 +17,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/stepper"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/stepper"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // With this set, the test binary is a worker or a switch.

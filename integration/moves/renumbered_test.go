@@ -7,11 +7,11 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/revoke"
 	"github.com/coord/coord/recipes/rwlock"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // Each of these calls gives a driver an entry, which must have the driver's own token again.

@@ -15,9 +15,9 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func fromEachKind(t *testing.T, test func(*scene)) {

@@ -15,12 +15,12 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/driverr"
-	"github.com/coord/coord/internal/rig/history"
 	"github.com/coord/coord/recipes/barrier"
 	"github.com/coord/coord/recipes/counter"
 	"github.com/coord/coord/recipes/group"
 	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/recipes/semaphore"
+	"github.com/coord/coord/rig/history"
 )
 
 // Each kind of event but the last three is also the path of what it happens to.

@@ -14,8 +14,8 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/internal/core"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A subject is a backend with two sessions in one namespace.

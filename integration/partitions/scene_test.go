@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A scene has the workers a and b, which nothing strikes, and a victim.

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/partition"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A fencedResource refuses a token below the highest that it has seen.

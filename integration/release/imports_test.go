@@ -51,7 +51,7 @@ func TestPostgresAndKubernetesImportNothingInternal(t *testing.T) {
 // Only tests and benchmarks may use the rigs.
 func TestProductImportsNoRig(t *testing.T) {
 	t.Parallel()
-	const rigs = module + "/internal/rig"
+	const rigs = module + "/rig"
 	allowed := []string{rigs, module + "/integration", module + "/bench"}
 	for line := range strings.Lines(run(t, root, nil, "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")) {
 		fields := strings.Fields(line)

@@ -23,7 +23,7 @@ import (
 	"github.com/coord/coord/backends/etcd"
 	"github.com/coord/coord/backends/zookeeper"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // A trip is the requests that travel together, by name.

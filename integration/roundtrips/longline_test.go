@@ -11,8 +11,8 @@ import (
 
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const (

@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/meter"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/recipes/semaphore"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/meter"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A metered session has a long timeout, so that it seldom renews.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/coord/coord/backends/zookeeper"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // leaderTrips records when the last two requests that visit ZooKeeper's leader were sent.

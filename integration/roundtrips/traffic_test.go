@@ -11,8 +11,8 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/zookeeper"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A ZooKeeper session has one connection, so a renewal waits for all that was sent

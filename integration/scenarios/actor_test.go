@@ -10,7 +10,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // An actor is a session with a proxy of its own, whose driver calls can be paused.

@@ -7,8 +7,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestLockIsReleasedWhileEtcdIsFull(t *testing.T) {

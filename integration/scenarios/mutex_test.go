@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/recipes/revoke"
 	"github.com/coord/coord/recipes/rwlock"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func (a *actor) mutex(id string) coord.Mutex { return a.Mutex(path, coord.WithID(id)) }

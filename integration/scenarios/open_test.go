@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // deadEnds returns an address that never answers, and one that resets connections.

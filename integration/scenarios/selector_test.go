@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // A selector leads until its term's context ends, or it is told to finish.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/skew"
 	"github.com/coord/coord/recipes/schedule"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // The clocks are many ticks apart, and nothing is caught up. The grace only keeps a

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // midJob returns a replica that is running a job, and another that stands by.

@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/meter"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/discovery"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/meter"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // costOfChange returns what one watcher pays when an instance joins a service of that size. It is

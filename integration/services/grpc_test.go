@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/fleet"
 	"github.com/coord/coord/recipes/discovery"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/fleet"
 )
 
 func TestNoCallIsLostInARollingDeploy(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"syscall"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fleet"
 	"github.com/coord/coord/recipes/discovery"
+	"github.com/coord/coord/rig/fleet"
 )
 
 // With these set, the test binary is the instance "a".

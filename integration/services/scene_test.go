@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/fleet"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/discovery"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/fleet"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const (

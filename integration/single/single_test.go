@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/coord/coord/conformance"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/harness"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/harness"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }

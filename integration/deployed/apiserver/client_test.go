@@ -16,8 +16,8 @@ import (
 	"github.com/coord/coord/backends/kubernetes"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A relay is a transport like client-go's, which adds the token. Its hook stands in for the sending.

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/coord/coord/conformance"
-	"github.com/coord/coord/internal/rig/harness"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/harness"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestConformance(t *testing.T) {

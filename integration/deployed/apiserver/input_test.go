@@ -13,8 +13,6 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/barrier"
 	"github.com/coord/coord/recipes/cache"
 	"github.com/coord/coord/recipes/counter"
@@ -25,6 +23,8 @@ import (
 	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/recipes/schedule"
 	"github.com/coord/coord/recipes/value"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func (s scene) openErr(url string) error { return fixture.ErrOf(s.TryOpenURL(url)) }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const flowControl = "/apis/flowcontrol.apiserver.k8s.io/v1/"

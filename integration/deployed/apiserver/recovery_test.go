@@ -18,8 +18,8 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/kubernetes"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A tenant has a Kubernetes namespace of its own, so that other tests' sessions do not list its many lines.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // cutting ends each blocking query that the server has not answered within a limit.

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/subtree"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // Newer servers say when they have left keys out.

@@ -11,9 +11,9 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/recipes/rwlock"
 	"github.com/coord/coord/recipes/semaphore"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func (s *scene) stockClient() *api.Client {

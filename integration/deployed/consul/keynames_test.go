@@ -14,10 +14,10 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/discovery"
 	"github.com/coord/coord/recipes/queue"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // strictScene's relay plays Consul 1.21.5. A session that goes past it plays a host that

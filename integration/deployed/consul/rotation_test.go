@@ -15,8 +15,8 @@ import (
 
 	"github.com/coord/coord"
 	consulbackend "github.com/coord/coord/backends/consul"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // occupy gives a session a hold, and a waiter behind it. It returns a function that checks

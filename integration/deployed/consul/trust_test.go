@@ -16,8 +16,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/harness"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/harness"
 )
 
 // bare connects the driver alone, through the relay.

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/fleet"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/discovery"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/fleet"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The server is down until every lease is lost. Then one instance is back at once, while the

@@ -12,8 +12,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The relay looks like a member, but the server behind it numbers the watches.

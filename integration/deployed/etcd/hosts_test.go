@@ -11,8 +11,8 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/etcd"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // borrow returns a stock client that is connected to each of some hosts, and so

@@ -13,9 +13,9 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/harness"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/harness"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestConformanceBehindAProxy(t *testing.T) {

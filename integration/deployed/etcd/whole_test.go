@@ -14,9 +14,9 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/internal/subtree"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // readTree is the read by which a move copies.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The outer lock is cut off. The command hears of that once, outlasts it, and is killed.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/harness"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/harness"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // TestConformance stops the shared server, and so is not parallel.

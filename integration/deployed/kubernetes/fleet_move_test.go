@@ -13,9 +13,9 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/kubernetes"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // A lineMeter counts the requests that name a line's object, and their bytes both ways.

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/revoke"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // observe returns a function that waits until Observe names a leader, or with "" a vacancy.

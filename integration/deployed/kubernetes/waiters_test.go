@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A waiter far back follows only one entry, and may then learn of its turn from a listing.

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // While a token webhook is down, the server answers 401 to tokens that are good. The relay

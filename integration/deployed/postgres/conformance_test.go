@@ -5,9 +5,9 @@ import (
 
 	"github.com/coord/coord/backends/postgres"
 	"github.com/coord/coord/conformance"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/harness"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/harness"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // hostile are settings that the driver must override.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/postgres"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func (s scene) createdOf(session coord.Session, path string) uint64 {

@@ -11,9 +11,9 @@ import (
 	"github.com/coord/coord/backends/postgres"
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/queue"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // outlasting is the timeout of a holder that must outlast a restore of its server.

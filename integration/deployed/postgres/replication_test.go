@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/backends/postgres"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A replication is an upgrade by logical replication. The subscriber is behind PgBouncer.

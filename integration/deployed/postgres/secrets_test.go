@@ -19,8 +19,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/postgres"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A vault is a scene whose server demands a certificate, and a directory with a client's secrets.

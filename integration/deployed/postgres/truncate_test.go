@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // awaitWatches returns once the sessions' reads after their watches began are over, so that only a wake-up can tell them more.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/postgres"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // As jobs that cron starts, and that give up on a lock sooner than the wait is over.

@@ -10,8 +10,8 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/driverr"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // timeout is long enough for a lease to outlast two restarts on a busy machine.

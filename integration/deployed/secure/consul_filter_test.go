@@ -8,11 +8,11 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/internal/subtree"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // keyRule returns a rule of Consul's for a key or a prefix in the namespace.

@@ -6,8 +6,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestConsulSpellingsWithTheDocumentedRights(t *testing.T) {

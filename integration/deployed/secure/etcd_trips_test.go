@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/coord/coord/backends/etcd"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A join also reads keys outside the namespace, unless the user may not.

@@ -18,9 +18,9 @@ import (
 	"github.com/coord/coord/backends/etcd"
 	"github.com/coord/coord/backends/zookeeper"
 	"github.com/coord/coord/conformance"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/harness"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/harness"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func TestConformanceWithTheLeastRights(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/zookeeper"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
 	"github.com/coord/coord/recipes/revoke"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // holder returns the one entry below a prefix.

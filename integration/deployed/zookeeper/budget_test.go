@@ -12,8 +12,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/zookeeper"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // entryCost is what an entry adds to the length of its lock's path.

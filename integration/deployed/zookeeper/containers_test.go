@@ -13,7 +13,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/zookeeper"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func (s scene) set(nodes coord.Nodes, path string, conds ...coord.Condition) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/zookeeper"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // One change of an ACL takes the container's mark away, and leaves the ACL version of an empty persistent node.

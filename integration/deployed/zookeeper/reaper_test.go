@@ -13,8 +13,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/zookeeper"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The reaper lists the empty containers, and then deletes them one by one, by their paths.

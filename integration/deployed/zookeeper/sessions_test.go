@@ -10,8 +10,8 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/zookeeper"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/fixture"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // Each edit of the handshake makes a real server answer as another kind would.

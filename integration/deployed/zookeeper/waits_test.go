@@ -11,7 +11,7 @@ import (
 	"github.com/coord/coord/backends/zookeeper"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
-	"github.com/coord/coord/internal/rig/fixture"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // The calls of one lease share their watch on an entry.

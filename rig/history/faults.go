@@ -11,7 +11,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // A fault strikes, and has healed by the time that it returns.

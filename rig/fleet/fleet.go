@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/coord/coord/internal/rig/fixture"
 	"github.com/coord/coord/recipes/discovery"
 	"github.com/coord/coord/recipes/discovery/grpcresolver"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // Service is the name that the servers register under.

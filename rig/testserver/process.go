@@ -13,7 +13,7 @@ import (
 
 // Supervisor names the function that one goroutine runs for each live server
 // process. A leak check passes it to goleak.IgnoreAnyFunction.
-const Supervisor = "github.com/coord/coord/internal/rig/testserver.supervise"
+const Supervisor = "github.com/coord/coord/rig/testserver.supervise"
 
 type process struct {
 	*os.Process

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 func (s *saboteur) kill(ctx context.Context)          { s.killOne(ctx, s.member()) }

@@ -19,7 +19,7 @@ import (
 	_ "github.com/coord/coord/backends/all" // Sessions are opened by URL.
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/conformance/faultproxy"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/rig/testserver"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // timeout leaves renewals room on a machine that runs several servers and is busy.
