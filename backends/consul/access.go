@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/secret"
+	"github.com/coord/coord/internal/kit/secret"
 )
 
 // An access is how a session secures its requests.

@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/longlines"
+	"github.com/coord/coord/internal/kit/longlines"
 )
 
 const (

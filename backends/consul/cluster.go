@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // Consul has no id for a cluster that the least rights may read, and two clusters can have

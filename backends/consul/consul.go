@@ -32,9 +32,9 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
-	"github.com/coord/coord/driver/secret"
 	"github.com/coord/coord/internal/address"
+	"github.com/coord/coord/internal/kit/onecluster"
+	"github.com/coord/coord/internal/kit/secret"
 )
 
 func init() { driver.Register("consul", backend{}) }

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/coord/coord/driver/quarantine"
+	"github.com/coord/coord/internal/kit/quarantine"
 )
 
 // A memory notices that the cluster has forgotten what it once told a session, as after a

@@ -12,8 +12,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
-	"github.com/coord/coord/internal/longlines"
+	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/longlines"
 	"github.com/coord/coord/internal/names"
 )
 

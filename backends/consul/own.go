@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/longlines"
+	"github.com/coord/coord/internal/kit/longlines"
 )
 
 // A session with many holds in one line, such as readers or permits, cannot afford a query

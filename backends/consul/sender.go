@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/coord/coord/driver/secret"
+	"github.com/coord/coord/internal/kit/secret"
 )
 
 // client returns a client that takes nothing more from the environment.

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 )
 
 var _ driver.SignpostFinder = (*lease)(nil)

@@ -7,7 +7,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/coord/coord/driver/quarantine"
+	"github.com/coord/coord/internal/kit/quarantine"
 )
 
 // amnesia notices that the cluster was wiped or restored. It may then have forgotten a holder

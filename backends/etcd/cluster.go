@@ -9,7 +9,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // A cluster's id is a hash of its first members' peer URLs, so two clusters that were started

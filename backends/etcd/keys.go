@@ -10,7 +10,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/names"
 )
 

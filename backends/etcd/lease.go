@@ -13,7 +13,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/names"
 )
 

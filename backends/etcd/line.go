@@ -15,7 +15,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 )
 
 func (l *lease) dir(path string) string { return l.key(path) + "/" }

@@ -18,9 +18,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // A search looks for a host that answers, and then holds the link to it. Calls

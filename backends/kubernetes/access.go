@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/secret"
+	"github.com/coord/coord/internal/kit/secret"
 )
 
 // access is how to reach a cluster.

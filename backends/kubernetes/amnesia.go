@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coord/coord/driver/quarantine"
+	"github.com/coord/coord/internal/kit/quarantine"
 )
 
 // amnesia keeps a session out of the lines in which the server may have forgotten a

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // A Role for leases can read nothing that names the cluster. So sessions that have several API

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/names"
 )
 

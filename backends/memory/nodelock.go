@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 )
 
 func (l *lease) LockNode(_ context.Context, req driver.NodeLockRequest) (created uint64, _ driver.Node, err error) {

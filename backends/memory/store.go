@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 )
 
 // A store is what a server would keep. Paths include the namespace. Its

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // An identity says which server is at the other end of a link.

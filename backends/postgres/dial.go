@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // headStart is how long one attempt to connect has before the next begins beside it.

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // An ensemble has no id. So the first host to answer stands for the session's ensemble,

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/coord/coord/driver/onecluster"
-	"github.com/coord/coord/driver/quarantine"
+	"github.com/coord/coord/internal/kit/onecluster"
+	"github.com/coord/coord/internal/kit/quarantine"
 )
 
 // maxQuarantine bounds the wait on servers that grant very long sessions. Their default limit is 40 s.

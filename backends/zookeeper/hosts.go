@@ -9,8 +9,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 func (c *conn) host(server int) onecluster.Host {

@@ -10,8 +10,8 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
-	"github.com/coord/coord/internal/longlines"
+	"github.com/coord/coord/internal/kit/longlines"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // maxRequest is the largest frame that a server with default settings accepts.

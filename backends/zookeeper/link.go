@@ -13,8 +13,8 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // A link is one connection of a lease. Watches and renewals count only on the

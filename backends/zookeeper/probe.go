@@ -6,7 +6,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/coord/coord/driver/onecluster"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 // A probe is a throwaway session with no client, for a question about the server itself.

@@ -29,8 +29,8 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/onecluster"
 	"github.com/coord/coord/internal/address"
+	"github.com/coord/coord/internal/kit/onecluster"
 )
 
 func init() {

@@ -40,11 +40,19 @@ func TestBackendLinksOnlyItsOwnClient(t *testing.T) {
 	}
 }
 
-// They show that package driver is enough for a backend written elsewhere.
-func TestPostgresAndKubernetesImportNothingInternal(t *testing.T) {
+// A backend stays below the boundary: it never reaches the core, the port, a move or the rules.
+// The memory backend is the exception, because it also opens sessions.
+func TestBackendsImportOnlyTheKitAndLeaves(t *testing.T) {
 	t.Parallel()
-	if deps := run(t, root, nil, "go", "list", "-deps", "./backends/postgres", "./backends/kubernetes"); strings.Contains(deps, module+"/internal") {
-		t.Errorf("they depend on an internal package:\n%s", deps)
+	const internal = module + "/internal/"
+	allowed := []string{"kit", "address", "driverr", "hedge", "names"}
+	for _, backend := range []string{"zookeeper", "etcd", "consul", "postgres", "kubernetes"} {
+		for _, dep := range strings.Fields(run(t, root, nil, "go", "list", "-deps", "./backends/"+backend)) {
+			pkg, ok := strings.CutPrefix(dep, internal)
+			if ok && !slices.ContainsFunc(allowed, func(folder string) bool { return within(folder, pkg) }) {
+				t.Errorf("%s depends on %s", backend, dep)
+			}
+		}
 	}
 }
 

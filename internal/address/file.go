@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/coord/coord/driver/secret"
+	"github.com/coord/coord/internal/kit/secret"
 )
 
 // byteOrderMark is what some Windows editors put at the start of a text file.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 
-	"github.com/coord/coord/driver/secret"
+	"github.com/coord/coord/internal/kit/secret"
 )
 
 // TLS reads the tls parameters. Any of them turns TLS on; with none it returns nil. The

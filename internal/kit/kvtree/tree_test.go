@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 )
 
 // A store lets a test act between the calls that one operation makes.

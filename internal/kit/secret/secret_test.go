@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/driver/secret"
+	"github.com/coord/coord/internal/kit/secret"
 	"github.com/coord/coord/rig/testserver"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 )
 
 func TestSeatIsGivenOutAgainOnlyWhenSurelyEmpty(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kvtree"
+	"github.com/coord/coord/internal/kit/kvtree"
 )
 
 func TestASweepRemovesOnlyStrays(t *testing.T) {
