@@ -35,19 +35,14 @@ func newLine[O ~func(*core.Claim)](s *core.Session, claim core.Claim, opts []O) 
 func (line) sealed() {}
 
 func (l line) acquire(ctx context.Context, op string, claim core.Claim) (Hold, error) {
-	hold, err := l.acquireHold(ctx, op, claim)
-	if err != nil {
-		return nil, err
-	}
-	return hold, nil
-}
-
-func (l line) acquireHold(ctx context.Context, op string, claim core.Claim) (*core.Hold, error) {
 	if l.err != nil {
 		return nil, l.err
 	}
 	hold, err := l.s.Acquire(ctx, claim)
-	return hold, failed(op, claim.Path, err)
+	if err != nil {
+		return nil, failed(op, claim.Path, err)
+	}
+	return hold, nil
 }
 
 func (l line) Participants(ctx context.Context) ([]Participant, error) {

@@ -2,7 +2,6 @@ package coord
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -128,22 +127,8 @@ func (m mutex) TryLock(ctx context.Context) (Hold, error) {
 	return m.acquire(ctx, "lock", claim)
 }
 
-func (m mutex) Do(ctx context.Context, fn func(context.Context, Hold) error) (err error) {
-	if fn == nil {
-		return invalid("the function is nil")
-	}
-	hold, err := m.acquireHold(ctx, "lock", m.claim)
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if lost := hold.ReleaseWithin(ctx); lost != nil && !errors.Is(err, lost) {
-			err = errors.Join(err, failed("lock", m.claim.Path, lost))
-		}
-	}()
-	work, cancel := core.Both(hold.Context(), ctx)
-	defer cancel()
-	return fn(work, hold)
+func (m mutex) Do(ctx context.Context, fn func(context.Context, Hold) error) error {
+	return core.Do(ctx, "lock", m.claim.Path, m.Lock, fn)
 }
 
 func (m mutex) Observe(ctx context.Context) iter.Seq2[[]Participant, error] {

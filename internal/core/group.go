@@ -30,13 +30,7 @@ func Combine(held ...Held) *Group {
 	}
 	g.release = sync.OnceValue(func() error {
 		cancel(ErrReleased)
-		errs := make([]error, len(g.holds))
-		var wg sync.WaitGroup
-		for i, h := range g.holds {
-			wg.Go(func() { errs[i] = h.Release() })
-		}
-		wg.Wait()
-		return errors.Join(errs...)
+		return errors.Join(releaseTogether(g.holds, (*Hold).Release)...)
 	})
 	return g
 }

@@ -34,3 +34,29 @@ func Example() {
 	// Output:
 	// each account is locked: true
 }
+
+func ExampleMultiLock_Do() {
+	ctx := context.Background()
+	session, err := coord.Open(ctx, "mem://multilock-do-example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer session.Close()
+
+	accounts, err := multilock.New(session, []string{"/accounts/42", "/accounts/17"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = accounts.Do(ctx, func(ctx context.Context, _ coord.Hold) error {
+		// ctx ends if either lock is lost, and re-enters each of them.
+		return session.Mutex("/accounts/42").Do(ctx, func(context.Context, coord.Hold) error {
+			fmt.Println("charging account 42")
+			return nil
+		})
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// charging account 42
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/recipes/internal/recipe"
 	"github.com/coord/coord/recipes/rwlock"
 )
@@ -86,6 +87,13 @@ func (m *MultiLock) Lock(ctx context.Context) (coord.Hold, error) { return m.tak
 
 // TryLock takes none and returns [coord.ErrLocked] if anyone is ahead at any of them.
 func (m *MultiLock) TryLock(ctx context.Context) (coord.Hold, error) { return m.take(ctx, m.tryLock) }
+
+// Do runs fn under all the mutexes, with a context that ends with ctx or the hold. As the Do of a
+// [coord.Mutex] does, it returns fn's error, joined with [coord.ErrLost] if the hold ended
+// first, and it releases the mutexes even if fn panics.
+func (m *MultiLock) Do(ctx context.Context, fn func(ctx context.Context, hold coord.Hold) error) error {
+	return core.Do(ctx, "lock the set that starts with", m.site.Path, m.Lock, fn)
+}
 
 func (m *MultiLock) take(ctx context.Context, steps []recipe.Step) (coord.Hold, error) {
 	holds, err := m.site.TakeAll(ctx, steps)

@@ -40,3 +40,28 @@ func Example() {
 	// two more are too many: true
 	// permits taken: 2
 }
+
+func ExampleSemaphore_Do() {
+	ctx := context.Background()
+	session, err := coord.Open(ctx, "mem://semaphore-do-example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer session.Close()
+
+	uploads, err := semaphore.New(session, "/uploads", 3)
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = uploads.Do(ctx, 2, func(ctx context.Context, _ coord.Hold) error {
+		// ctx ends if either permit is lost.
+		holders, err := uploads.Holders(ctx)
+		fmt.Println("permits taken:", len(holders))
+		return err
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// permits taken: 2
+}

@@ -75,6 +75,14 @@ func (s *Semaphore) TryAcquire(ctx context.Context, n int) (coord.Hold, error) {
 	return s.try(ctx, n, s.size)
 }
 
+// Do runs fn under n permits, with a context that ends with ctx or the hold. As the Do of a
+// [coord.Mutex] does, it returns fn's error, joined with [coord.ErrLost] if the hold ended
+// first, and it releases the permits even if fn panics.
+func (s *Semaphore) Do(ctx context.Context, n int, fn func(ctx context.Context, hold coord.Hold) error) error {
+	acquire := func(ctx context.Context) (coord.Hold, error) { return s.Acquire(ctx, n) }
+	return core.Do(ctx, "acquire", s.site.Path, acquire, fn)
+}
+
 func (s *Semaphore) check(n int) error {
 	switch {
 	case n < 1:
