@@ -15,8 +15,9 @@ TEST := go test -race -vet=off -count=1 -p 2 -parallel 32
 # but wait, so they run beside these. integration/compat and integration/deployed
 # have targets of their own.
 WITH_TESTS := -race -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}'
-APART := $(addprefix github.com/coord/coord/,cmd/coord integration/compat integration/deployed/%)
-PACKAGES = $(filter-out $(APART),$(shell go list $(WITH_TESTS) ./integration/single ./integration/... ./...))
+DEPLOYED := $(addprefix integration/,zookeeper etcd consul postgres kubernetes security sessions)
+APART := $(addprefix github.com/coord/coord/,cmd/coord integration/compat $(DEPLOYED))
+PACKAGES = $(filter-out $(APART),$(shell go list $(WITH_TESTS) ./integration/conformance ./integration/... ./...))
 
 # Go links a test binary anew for each run, unless it has a place to keep it.
 KEEP := -o bin/tests/
@@ -50,22 +51,21 @@ test: compile test-rules
 
 test-cluster: compile
 	COORD_CLUSTER=1 $(SERVERS) $(TEST) -run Cluster $(ARGS) ./rig/testserver
-	COORD_CLUSTER=1 $(SERVERS) $(TEST) -timeout 30m $(ARGS) ./integration/cluster/...
+	COORD_CLUSTER=1 $(SERVERS) $(TEST) -timeout 30m $(ARGS) ./integration/failover/...
 
 # A session on a slow link has no time to spare for other tests' servers, so those tests run alone.
 test-deployed:
-	$(SERVERS) $(TEST) $(ARGS) ./integration/deployed/slow
-	$(SERVERS) $(TEST) -timeout 20m $(ARGS) $(filter-out %/slow,$(shell go list ./integration/deployed/...))
+	$(SERVERS) $(TEST) -timeout 20m $(ARGS) $(addprefix ./,$(DEPLOYED))
 
 compat:
 	COORD_COMPAT=1 $(SERVERS) $(TEST) $(KEEP) $(ARGS) ./integration/compat
 
 # CI leaves this to the soak, and so does not fetch a second PostgreSQL.
 test-postgres18:
-	COORD_POSTGRES_18=1 $(SERVERS) $(TEST) -timeout 20m $(ARGS) ./integration/deployed/postgres
+	COORD_POSTGRES_18=1 $(SERVERS) $(TEST) -timeout 20m $(ARGS) ./integration/postgres
 
 soak: test-postgres18
-	COORD_SOAK=1 $(SERVERS) go test -count=1 -v -timeout 2h -p 1 -run Soak $(ARGS) ./integration/cluster/... ./integration/moves
+	COORD_SOAK=1 $(SERVERS) go test -count=1 -v -timeout 2h -p 1 -run Soak $(ARGS) ./integration/failover/... ./integration/moves
 
 bench:
 	$(SERVERS) go run ./bench $(ARGS)

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/coord/coord/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // The releases are the commits that the working tree must stay compatible with.
@@ -39,7 +39,7 @@ const (
 	root   = "../.."
 )
 
-func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
+func TestMain(m *testing.M) { fixture.Main(m) }
 
 func optIn(t *testing.T) {
 	if os.Getenv("COORD_COMPAT") == "" {

@@ -3,7 +3,6 @@ package interop
 import (
 	"context"
 	"errors"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,7 +13,7 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
+func TestMain(m *testing.M) { fixture.Main(m) }
 
 const (
 	// patience bounds a wait for what must happen.

@@ -20,7 +20,6 @@ import (
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/rig/fixture"
 	"github.com/coord/coord/rig/stepper"
-	"github.com/coord/coord/rig/testserver"
 )
 
 // With this set, the test binary is a worker or a switch.
@@ -34,7 +33,7 @@ func TestMain(m *testing.M) {
 	case "switch":
 		err = switchByStep(os.Args[1], os.Args[2])
 	default:
-		os.Exit(testserver.Main(m))
+		fixture.Main(m)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, os.Getenv(roleVariable)+":", err)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // readTree returns what a cache at a path should have, by reading each node.
@@ -48,7 +49,8 @@ func awaitLevel(ctx context.Context, c *cache.Cache, nodes coord.Nodes, path str
 }
 
 func TestACacheFollowsKeysThatOthersWrite(t *testing.T) {
-	onEach(t, flatStores, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, flatStores, newScene, func(s *scene) {
 		s.put("old", "/t/implied/leaf", "/t/folder/", "/t/_coord/hidden")
 		session := s.Open()
 		c, err := cache.Open(s.Ctx, session, "/t")

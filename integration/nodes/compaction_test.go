@@ -13,7 +13,8 @@ import (
 
 // The changes that the watcher misses are gone from etcd's history when it is back.
 func TestWatchesOutlastCompaction(t *testing.T) {
-	onEach(t, []testserver.Kind{testserver.Etcd}, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, []testserver.Kind{testserver.Etcd}, newScene, func(s *scene) {
 		proxy := fixture.Proxy(s, s.Server.Addr())
 		operator, err := s.Server.EtcdClient()
 		s.Must(err)

@@ -23,7 +23,8 @@ func (s *scene) wantOn(got, zooKeeper, etcd, consul string) {
 }
 
 func TestDifferencesAtALockedPath(t *testing.T) {
-	onEach(t, withPostgres, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, withPostgres, newScene, func(s *scene) {
 		session := s.Open()
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/node", nil)))
 		for _, path := range []string{"/node", "/no node"} {
@@ -39,14 +40,16 @@ func TestDifferencesAtALockedPath(t *testing.T) {
 }
 
 func TestDifferencesAtATakenNumber(t *testing.T) {
-	onEach(t, withPostgres, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, withPostgres, newScene, func(s *scene) {
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/a/0000000001", nil, coord.CreateParents)))
 		s.wantOn(outcome(s.Create(s.Ctx, "/a/", nil, coord.Sequential)), coord.ErrExists.Error(), "/a/0000000002", "/a/0000000002")
 	})
 }
 
 func TestDifferencesInSequences(t *testing.T) {
-	onEach(t, testserver.Kinds(), func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(s *scene) {
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/b", nil)))
 		s.put("", "/b/theirs")
 		s.wantOn(outcome(s.Create(s.Ctx, "/b/", nil, coord.Sequential)), "/b/0000000001", "/b/0000000000", "/b/0000000000")
@@ -54,7 +57,8 @@ func TestDifferencesInSequences(t *testing.T) {
 }
 
 func TestDifferencesAfterAnOperatorsWrite(t *testing.T) {
-	onEach(t, flatStores, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, flatStores, newScene, func(s *scene) {
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/n", nil, coord.Ephemeral)))
 		s.put("theirs", "/n")
 		node, err := s.Get(s.Ctx, "/n")
@@ -64,7 +68,8 @@ func TestDifferencesAfterAnOperatorsWrite(t *testing.T) {
 }
 
 func TestDifferencesBetweenNestedNamespaces(t *testing.T) {
-	onEach(t, withPostgres, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, withPostgres, newScene, func(s *scene) {
 		inner, err := coord.Open(s.Ctx, s.Server.URL(s.Namespace+"/outer/inner"))
 		s.Must(err)
 		defer inner.Close()

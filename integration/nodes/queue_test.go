@@ -5,11 +5,13 @@ import (
 	"testing"
 
 	"github.com/coord/coord/recipes/queue"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // The backlog is long enough for each listing on Consul to serve several takes.
 func TestConsumersInTurnKeepTheOrderOfALongQueue(t *testing.T) {
-	onEach(t, withPostgres, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, withPostgres, newScene, func(s *scene) {
 		const checked, backlog = 40, 1000
 		var consumers [3]*queue.FIFO
 		for i := range consumers {

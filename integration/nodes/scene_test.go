@@ -4,7 +4,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -21,7 +20,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	os.Exit(testserver.Main(m))
+	fixture.Main(m)
 }
 
 // A scene is a fixture with the nodes of one session.
@@ -30,15 +29,10 @@ type scene struct {
 	coord.Nodes
 }
 
-func newScene(tb testing.TB, server *testserver.Server) *scene {
+func newScene[T testing.TB](tb T, server *testserver.Server) *scene {
 	f := fixture.New(tb, server, time.Minute)
 	f.Options = []coord.Option{coord.WithSessionTimeout(40 * time.Second)}
 	return &scene{f, f.Open().Nodes()}
-}
-
-func onEach(t *testing.T, kinds []testserver.Kind, test func(*scene)) {
-	t.Parallel()
-	fixture.OnEach(t, kinds, func(t *testing.T, kind testserver.Kind) { test(newScene(t, testserver.Shared(t, kind))) })
 }
 
 // outcome shows a result, or else the sentinel that its error matches.

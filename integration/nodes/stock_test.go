@@ -62,7 +62,8 @@ func (s *scene) watch(nodes coord.Nodes, path string) func(data, children string
 }
 
 func TestStockCommandsReadAndWriteValues(t *testing.T) {
-	onEach(t, flatStores, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, flatStores, newScene, func(s *scene) {
 		const path = "/config/é %?#@"
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, path, []byte("ours\x00\xff"), coord.CreateParents, coord.Ephemeral)))
 		s.want(s.command("get", s.key(path)), "ours\x00\xff")
@@ -72,7 +73,8 @@ func TestStockCommandsReadAndWriteValues(t *testing.T) {
 }
 
 func TestAnOperatorsWriteFailsACompareAndSet(t *testing.T) {
-	onEach(t, flatStores, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, flatStores, newScene, func(s *scene) {
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/n", nil)))
 		s.Must(fixture.ErrOf(s.Set(s.Ctx, "/n", []byte("ours"))))
 		for _, value := range []string{"theirs", "theirs again"} {
@@ -87,7 +89,8 @@ func TestAnOperatorsWriteFailsACompareAndSet(t *testing.T) {
 
 // Consul's UI sends a key's flags back with an edit.
 func TestAnEditThatKeepsTheFlagsFailsACompareAndSet(t *testing.T) {
-	onEach(t, []testserver.Kind{testserver.Consul}, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, []testserver.Kind{testserver.Consul}, newScene, func(s *scene) {
 		client, err := s.Server.ConsulClient()
 		s.Must(err)
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/n", []byte("created"))))
@@ -105,7 +108,8 @@ func TestAnEditThatKeepsTheFlagsFailsACompareAndSet(t *testing.T) {
 }
 
 func TestKeysWithNoParentKeyAreNodes(t *testing.T) {
-	onEach(t, flatStores, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, flatStores, newScene, func(s *scene) {
 		await := s.watch(s.Nodes, "/a")
 		await(coord.ErrNoNode.Error(), coord.ErrNoNode.Error())
 		s.put("theirs", "/a/b/c", "/x/y/z")
@@ -127,7 +131,8 @@ func TestKeysWithNoParentKeyAreNodes(t *testing.T) {
 
 // Consul's UI makes a folder as a key that ends in a slash.
 func TestFoldersAndOddKeysDoNotGetInTheWay(t *testing.T) {
-	onEach(t, flatStores, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, flatStores, newScene, func(s *scene) {
 		s.put("", "/a/", "/a/b/", "/a/b/c", "/a/empty/", "/a/😀", "/a/.../x")
 		children, err := s.Children(s.Ctx, "/a")
 		s.Must(err)
@@ -142,7 +147,8 @@ func TestFoldersAndOddKeysDoNotGetInTheWay(t *testing.T) {
 }
 
 func TestAValueOverTheLimitStillReads(t *testing.T) {
-	onEach(t, testserver.Kinds(), func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(s *scene) {
 		large := strings.Repeat("x", coord.MaxDataSize+50_000)
 		s.Must(fixture.ErrOf(s.Create(s.Ctx, "/dir", nil)))
 		s.put(large, "/dir/large")
@@ -167,7 +173,8 @@ func (s *scene) fill(path string, n int) []string {
 }
 
 func TestTenThousandChildrenAreListed(t *testing.T) {
-	onEach(t, testserver.Kinds(), func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(s *scene) {
 		names := s.fill("/dir", 10_000)
 		s.want(outcome(s.Children(s.Ctx, "/dir")), fmt.Sprint(names))
 	})

@@ -7,13 +7,17 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The victim's lease is short where a test waits for it to end.
 const short, long = "4s", "40s"
 
 func TestTerminatedWorker(t *testing.T) {
-	eachKind(t, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(s *scene) {
 		first := s.terminate(s.start(victim, long, time.Hour))
 		second := s.terminate(s.start(victim, long, 0))
 		s.requireUndisturbed(first, second)
@@ -22,14 +26,16 @@ func TestTerminatedWorker(t *testing.T) {
 }
 
 func TestKilledWorker(t *testing.T) {
-	eachKind(t, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(s *scene) {
 		before := s.strike(s.start(victim, short, 0), syscall.SIGKILL)
 		s.requireUndisturbed(before, s.awaitShared("a", "b"))
 	})
 }
 
 func TestKilledWorkerComesBack(t *testing.T) {
-	eachKind(t, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(s *scene) {
 		before := s.strike(s.start(victim, short, time.Hour), syscall.SIGKILL)
 		s.start(victim, long, time.Hour) // The dead one's lease still has the id.
 		s.requireUndisturbed(before, s.awaitShared("a", "b", victim))
@@ -37,7 +43,8 @@ func TestKilledWorkerComesBack(t *testing.T) {
 }
 
 func TestPausedWorker(t *testing.T) {
-	eachKind(t, func(s *scene) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(s *scene) {
 		cmd := s.start(victim, short, 0)
 		before := s.strike(cmd, syscall.SIGSTOP)
 		s.requireUndisturbed(before, s.awaitShared("a", "b"))

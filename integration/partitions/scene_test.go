@@ -25,17 +25,14 @@ type scene struct {
 
 const victim = "victim"
 
-func eachKind(t *testing.T, test func(*scene)) {
-	t.Parallel()
-	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
-		s := &scene{Fixture: fixture.New(t, testserver.Shared(t, kind), 2*time.Minute), journal: filepath.Join(t.TempDir(), "journal")}
-		s.Must(os.WriteFile(s.journal, nil, 0o600))
-		s.Must(fixture.ErrOf(s.Open().Nodes().Create(s.Ctx, nodePath, nil)))
-		s.start("a", long, 0)
-		s.start("b", long, 0)
-		s.awaitShared("a", "b")
-		test(s)
-	})
+func newScene(t *testing.T, server *testserver.Server) *scene {
+	s := &scene{Fixture: fixture.New(t, server, 2*time.Minute), journal: filepath.Join(t.TempDir(), "journal")}
+	s.Must(os.WriteFile(s.journal, nil, 0o600))
+	s.Must(fixture.ErrOf(s.Open().Nodes().Create(s.Ctx, nodePath, nil)))
+	s.start("a", long, 0)
+	s.start("b", long, 0)
+	s.awaitShared("a", "b")
+	return s
 }
 
 // start starts a process that is killed when the test ends.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/recipes/partition"
-	"github.com/coord/coord/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
 )
 
 const (
@@ -45,7 +45,7 @@ type record struct {
 func TestMain(m *testing.M) {
 	text := os.Getenv(jobVariable)
 	if text == "" {
-		os.Exit(testserver.Main(m))
+		fixture.Main(m)
 	}
 	if err := work(text); err != nil {
 		fmt.Fprintln(os.Stderr, "worker:", err)

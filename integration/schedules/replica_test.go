@@ -33,19 +33,12 @@ const (
 func TestMain(m *testing.M) {
 	url := os.Getenv(urlVariable)
 	if url == "" {
-		os.Exit(testserver.Main(m))
+		fixture.Main(m)
 	}
 	if err := beReplica(url); err != nil {
 		fmt.Fprintln(os.Stderr, "replica:", err)
 		os.Exit(1)
 	}
-}
-
-func eachKind(t *testing.T, test func(*fixture.Fixture)) {
-	t.Parallel()
-	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
-		test(fixture.New(t, testserver.Shared(t, kind), 3*time.Minute))
-	})
 }
 
 // A note is what a replica says: that a job has "started", has "finished" or was
@@ -134,4 +127,8 @@ func (r *replica) endJob(outcome string) {
 	_, err := fmt.Fprintln(r.input)
 	r.f.Must(err)
 	r.await(outcome)
+}
+
+func newScene(t *testing.T, server *testserver.Server) *fixture.Fixture {
+	return fixture.New(t, server, 3*time.Minute)
 }

@@ -12,13 +12,15 @@ import (
 	"github.com/coord/coord/internal/skew"
 	"github.com/coord/coord/recipes/schedule"
 	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // The clocks are many ticks apart, and nothing is caught up. The grace only keeps a
 // slow machine from making a tick late.
 func TestSkewedReplicasRestartedInTurn(t *testing.T) {
 	const interval, ticks = 25 * time.Millisecond, 200
-	eachKind(t, func(f *fixture.Fixture) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(f *fixture.Fixture) {
 		var mu sync.Mutex
 		var ran []time.Time
 		byReplica := map[int]int{}

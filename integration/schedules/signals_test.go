@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
 )
 
 // midJob returns a replica that is running a job, and another that stands by.
@@ -20,7 +21,8 @@ func midJob(f *fixture.Fixture, sessionTimeout string) (runner, standby *replica
 func awaitTwoInLine(f *fixture.Fixture) { f.AwaitLine(f.Open().Mutex(path+"/lock"), 2) }
 
 func TestAStoppedRunnerFinishesItsTick(t *testing.T) {
-	eachKind(t, func(f *fixture.Fixture) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(f *fixture.Fixture) {
 		runner, standby, job := midJob(f, "40s")
 		awaitTwoInLine(f)
 		runner.signal(syscall.SIGTERM)
@@ -32,7 +34,8 @@ func TestAStoppedRunnerFinishesItsTick(t *testing.T) {
 }
 
 func TestAKilledRunnersTickIsRunAgain(t *testing.T) {
-	eachKind(t, func(f *fixture.Fixture) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(f *fixture.Fixture) {
 		runner, standby, job := midJob(f, "4s")
 		runner.signal(syscall.SIGKILL)
 		again := standby.awaitStart(job, 0)
@@ -42,7 +45,8 @@ func TestAKilledRunnersTickIsRunAgain(t *testing.T) {
 }
 
 func TestAPausedRunnerUndoesNothing(t *testing.T) {
-	eachKind(t, func(f *fixture.Fixture) {
+	t.Parallel()
+	fixture.OnShared(t, testserver.Kinds(), newScene, func(f *fixture.Fixture) {
 		runner, standby, job := midJob(f, "4s")
 		runner.signal(syscall.SIGSTOP)
 		again := standby.awaitStart(job, 0)

@@ -84,7 +84,7 @@ func TestEtcdWritesNoRecordOfAShortHold(t *testing.T) {
 func TestEtcdKeepsAgeAndIDThroughACompaction(t *testing.T) {
 	fixture.OnEach(t, etcds, func(t *testing.T, kind testserver.Kind) {
 		s := newScene(t, testserver.New(t, kind, testserver.Options{}))
-		operator, client := s.Open(), s.etcdClient()
+		operator, client := s.Open(), s.EtcdClient()
 		s.lock(s.Open(), "/lock")
 		s.revoke(operator, "/lock")
 		fixture.AwaitEqual(s.Fixture, "records", 2, s.sideKeys())

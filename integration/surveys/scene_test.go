@@ -2,7 +2,6 @@ package surveys
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -16,7 +15,7 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-func TestMain(m *testing.M) { os.Exit(testserver.Main(m)) }
+func TestMain(m *testing.M) { fixture.Main(m) }
 
 var etcds = []testserver.Kind{testserver.Etcd, testserver.Etcd34}
 
@@ -84,13 +83,6 @@ func (s scene) wantRevoked(session coord.Session, path string) {
 	}
 }
 
-func (s scene) etcdClient() *clientv3.Client {
-	client, err := s.Server.EtcdClient()
-	s.Must(err)
-	s.Cleanup(func() { _ = client.Close() })
-	return client
-}
-
 // sideKeys returns a count of the keys that etcd or Consul has for surveys.
 func (s scene) sideKeys() func() int {
 	if s.Server.Kind() == testserver.Consul {
@@ -102,7 +94,7 @@ func (s scene) sideKeys() func() int {
 			return len(keys)
 		}
 	}
-	client := s.etcdClient()
+	client := s.EtcdClient()
 	return func() int {
 		resp, err := client.Get(s.Ctx, s.Namespace+"/_coord/records/", clientv3.WithPrefix())
 		s.Must(err)

@@ -1,3 +1,0 @@
-// Package cluster tests each backend on three members, which it kills, restarts
-// and cuts off from each other. Run it with make test-cluster and make soak.
-package cluster

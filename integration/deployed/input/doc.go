@@ -1,2 +1,0 @@
-// Package input tests URLs, files and command lines as people type them, on real servers.
-package input

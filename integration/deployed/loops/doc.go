@@ -1,2 +1,0 @@
-// Package loops checks that calls end although rivals keep undoing their work.
-package loops

@@ -1,0 +1,49 @@
+package failover
+
+import (
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/history"
+	"github.com/coord/coord/rig/testserver"
+)
+
+// TestSoak runs a long random history on each cluster. COORD_SOAK_ACQUISITIONS
+// and COORD_SOAK_FAULTS set its length, and COORD_SEED repeats one.
+func TestSoak(t *testing.T) {
+	runtime.MemProfileRate = profileRate
+	kinds := slices.Concat(services, []testserver.Kind{testserver.Postgres, testserver.Kubernetes})
+	eachCluster(t, "COORD_SOAK", kinds, func(t *testing.T, cluster *testserver.Server) {
+		plan := history.Plan{
+			Seed:         history.Seed(t),
+			Acquisitions: history.Setting(t, "COORD_SOAK_ACQUISITIONS", 50_000),
+			Faults:       history.Setting(t, "COORD_SOAK_FAULTS", 200),
+		}
+		// Each is measured after a first use, which makes what is made only once.
+		warmRig(t, cluster).Close()
+		closed := settledFootprint()
+		rig := warmRig(t, cluster)
+		idle := settledFootprint()
+
+		figures, err := rig.Run(t.Context(), plan)
+		t.Logf("seed %d: %v", plan.Seed, figures)
+		fixture.Must(t, err)
+
+		// Closing would hide what a session piles up while it lives.
+		requireFootprint(t, "with the sessions open and idle", idle)
+		rig.Close()
+		requireFootprint(t, "with the sessions closed", closed)
+	})
+}
+
+func warmRig(t *testing.T, cluster *testserver.Server) *history.Rig {
+	const paths = 4
+	rig, err := history.Open(t.Context(), cluster, paths)
+	fixture.Must(t, err)
+	t.Cleanup(rig.Close)
+	_, err = rig.Run(t.Context(), history.Plan{Acquisitions: 1000})
+	fixture.Must(t, err)
+	return rig
+}

@@ -1,3 +1,0 @@
-// Package services tests service discovery on real servers: with instances that are
-// processes of their own, with a gRPC client, and for what a watch costs.
-package services

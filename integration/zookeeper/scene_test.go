@@ -1,0 +1,37 @@
+package zookeeper
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/testserver"
+)
+
+func TestMain(m *testing.M) { fixture.Main(m) }
+
+type scene struct{ *fixture.Fixture }
+
+const patience = 3 * time.Minute
+
+var anyone = zk.WorldACL(zk.PermAll)
+
+func newScene(t *testing.T, server *testserver.Server) scene {
+	return scene{fixture.New(t, server, patience)}
+}
+
+// awaitReaping waits until the server has reaped a chain of containers that is deeper
+// than any other, and was emptied later.
+func (s scene) awaitReaping() {
+	s.Helper()
+	witness := testserver.Namespace()
+	s.Must(s.Lock(s.OpenURL(s.Server.URL(witness)), "/a/b/c/d").Release())
+	client := s.ZooKeeperClient()
+	s.Eventually("containers to be reaped", func() bool {
+		_, _, err := client.Get(witness)
+		return errors.Is(err, zk.ErrNoNode)
+	})
+}
