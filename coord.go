@@ -100,8 +100,8 @@ type Session interface {
 //	tls_key_file     its key
 //	tls_server_name  the name to expect in the servers' certificates
 //
-// A URL that looks like a slip, such as zk://a/app,b/app, is refused with the one
-// that was probably meant. A percent escape, such as %2C, is always taken as text.
+// A URL that looks like a slip, such as zk://a/app,b/app, is refused.
+// A percent escape, such as %2C, is always taken as text.
 //
 // During a move to another backend, the URL is two of these: "FROM to TO". Each side has its
 // own parameters, and the options apply to both. See package move.

@@ -17,11 +17,11 @@ func TestTheCommandTakesPostgreSQLsKeywords(t *testing.T) {
 	start(t, address, "lock", "/by-keywords", "--", "echo", "ran").wantExit(0).wantOutput("ran\n")
 
 	for message, args := range map[string][]string{
-		"unknown command":                {address, "ls"},
-		"PATH is a URL":                  {"ls", address},
-		"want a whole number":            {"counter", "set", "/a", "password=hunter2 and more than fits into an error"},
-		"write postgres://***@db/shop":   {"ls", "--url", "Host=db;Database=shop;Password=hunter2"},
-		`Unix socket "/run/consul.sock"`: {"ls", "--url", "consul://unix:///run/consul.sock?token=hunter2"},
+		"unknown command":     {address, "ls"},
+		"PATH is a URL":       {"ls", address},
+		"want a whole number": {"counter", "set", "/a", "password=hunter2 and more than fits into an error"},
+		"list of settings":    {"ls", "--url", "Host=db;Database=shop;Password=hunter2"},
+		"names a Unix socket": {"ls", "--url", "consul://unix:///run/consul.sock?token=hunter2"},
 	} {
 		if said := start(t, "", args...).wantExit(exitUsage).wantMessage(message).stderr.String(); strings.Contains(said, "hunter2") {
 			t.Errorf("%q shows the password: %s", args, said)

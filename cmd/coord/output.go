@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -13,8 +12,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/mattn/go-isatty"
-
-	"github.com/coord/coord/internal/address"
 )
 
 func isTerminal(f *os.File) bool {
@@ -66,11 +63,8 @@ var urlWithSecret = regexp.MustCompile(`://.*[@?][^\s"]*`)
 var keywordWithSecret = regexp.MustCompile(`(?i)(password *=)(?:\\.|[^"\\])*`)
 
 func warn(err error) {
-	text := err.Error()
-	if _, safe := errors.AsType[*address.MistakeError](err); !safe {
-		text = urlWithSecret.ReplaceAllString(text, "://...")
-		text = keywordWithSecret.ReplaceAllString(text, "$1...")
-	}
+	text := urlWithSecret.ReplaceAllString(err.Error(), "://...")
+	text = keywordWithSecret.ReplaceAllString(text, "$1...")
 	// The library's errors name it too, in the middle of the text.
 	notef("%s", strings.ReplaceAll(text, "coord: ", ""))
 }

@@ -22,7 +22,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"", "ls", exitUsage, "give --url or set COORD_URL"},
 		{"redis://user:hunter2@name", "ls", exitUsage, `unknown scheme "redis"`},
 		{secretURL + "?tokn=hunter2", "ls", exitUsage, "tokn"},
-		{"mem://user:hunter2@h1/app,h2/app?tls=true", "ls", exitUsage, "write mem://***@h1,h2/app?tls=true"},
+		{"mem://user:hunter2@h1/app,h2/app?tls=true", "ls", exitUsage, "a host after its namespace or parameters; these come once"},
 		{"mem://user@name?password_file=/dev/zero", "ls", exitUsage, "the limit is 65536 bytes"},
 		{secretURL + "?tls_ca_file=/dev/zero", "ls", exitUsage, "the limit is 4194304 bytes"},
 		{secretURL, "ls --url=", exitUsage, "missing or empty"},

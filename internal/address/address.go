@@ -13,6 +13,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/shipped"
 )
 
 // URL is a parsed session URL.
@@ -26,99 +27,100 @@ type URL struct {
 }
 
 var (
-	schemeSyntax = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*$`)
-	nameSyntax   = regexp.MustCompile(`^[\pL_][\pL\pN_.$-]*$`)
-	digits       = regexp.MustCompile(`^[0-9]+$`)
-	hostSyntax   = regexp.MustCompile(`^(\[[^\]]+\]|[\pL\pN_.-]+)(?::(.*))?$`)
-	escaped      = regexp.MustCompile(`%[0-9A-F]{2}|~`)
+	validScheme = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+	nameSyntax  = regexp.MustCompile(`^[\pL_][\pL\pN_.$-]*$`)
+	digits      = regexp.MustCompile(`^[0-9]+$`)
+	hostSyntax  = regexp.MustCompile(`^(\[[^\]]+\]|[\pL\pN_.-]+)(?::(.*))?$`)
+	escaped     = regexp.MustCompile(`%[0-9A-F]{2}|~`)
+	quotation   = regexp.MustCompile(`"(?:\\.|[^"\\])*"`)
 )
 
-const (
-	// maxPaste bounds the search for mistakes, whose cost grows faster than the text.
-	maxPaste = 32 << 10
-	// maxBareName is the length above which a parameter with no value is more like a secret.
-	maxBareName = 32
-)
+// maxBareName is the length above which a parameter with no value is more like a secret.
+const maxBareName = 32
 
-// Parse parses scheme://[user:password@]host[,host...][/namespace][?params], or PostgreSQL's keywords.
+// Scheme returns the scheme of an address in lower case. It is empty if the address has none.
+func Scheme(raw string) string {
+	if IsKeywords(raw) {
+		return shipped.KeywordScheme
+	}
+	return strings.ToLower(strings.TrimSuffix(validScheme.FindString(strings.TrimSpace(raw)), "://"))
+}
+
+// Parse parses scheme://[user:password@]host[,host...][/namespace][?params], or a list of keywords.
 // It refuses a URL that fits that form only by accident, as zk://a/app,b/app does.
 // Its errors quote nothing that could be part of a secret.
-func Parse(raw string) (URL, error) {
-	var err error
+func Parse(raw string) (_ URL, err error) {
 	if IsKeywords(raw) {
-		if raw, err = keywordsAsURL(raw); err != nil {
-			return URL{}, err
-		}
-	} else if len(raw) <= maxPaste {
-		if err := socketError(raw); err != nil {
-			return URL{}, err
-		}
-		if r := reread(raw); len(r.mistakes) > 0 {
-			return URL{}, r.refusal()
-		}
+		raw, err = keywordsAsURL(raw)
+	} else {
+		err = checkNotation(strings.TrimSpace(raw))
 	}
-	if raw, err = rewrite(raw); err != nil {
+	if err != nil {
 		return URL{}, err
 	}
-	return parse(raw)
-}
-
-// rewrite lets a URL's driver put it into the usual form.
-func rewrite(raw string) (string, error) {
-	if scheme, _, ok := strings.Cut(strings.TrimSpace(raw), "://"); ok {
-		if rewriter, ok := rewriterOf(scheme); ok {
-			return rewriter.RewriteURL(raw)
+	d, _ := driver.Lookup(Scheme(raw))
+	var form driver.URLForm
+	if former, ok := d.(driver.URLFormer); ok {
+		form = former.URLForm()
+	}
+	rewriter, rewritten := d.(driver.URLRewriter)
+	if rewritten {
+		if raw, err = rewriter.RewriteURL(raw); err != nil {
+			return URL{}, err
 		}
 	}
-	return raw, nil
-}
-
-func rewriterOf(scheme string) (driver.URLRewriter, bool) {
-	d, _ := driver.Lookup(strings.ToLower(scheme))
-	rewriter, ok := d.(driver.URLRewriter)
-	return rewriter, ok
-}
-
-// parse takes a URL as it is written.
-func parse(raw string) (URL, error) {
-	scheme, rest, ok := strings.Cut(strings.TrimSpace(raw), "://")
-	if !ok || !schemeSyntax.MatchString(scheme) {
-		return URL{}, errors.New("URL does not start with a scheme, as zk://host does")
+	u, err := parse(strings.TrimSpace(raw), form.OptionalHosts, rewritten)
+	if err != nil {
+		return URL{}, err
 	}
+	return u.inForm(form)
+}
+
+// parse reads a URL of the usual form. One that its driver has rewritten may have escapes in its hosts, and empty values.
+func parse(raw string, optionalHosts, rewritten bool) (URL, error) {
+	scheme, rest, _ := strings.Cut(raw, "://")
 	if strings.Contains(rest, "#") {
 		return URL{}, errors.New("URL contains '#'; write it as %23")
 	}
-	rest, query, _ := strings.Cut(rest, "?")
-	authority, namespace, _ := strings.Cut(rest, "/")
-	if strings.Contains(namespace+query, "@") {
+	end := strings.IndexAny(rest+"/", "/?")
+	authority, tail := rest[:end], rest[end:]
+	if strings.Contains(tail, "@") {
 		// What looks like hosts and a namespace may be the pieces of a password.
 		return URL{}, errors.New("URL has '@' after '/' or '?'; give one user, before all hosts, and write these as %40, %2F and %3F where they are text")
 	}
+	if strings.HasSuffix(authority, ":") && strings.HasPrefix(tail, "//") {
+		return URL{}, errors.New("URL has a second scheme before a host; give the hosts alone, and add tls=true if they have https")
+	}
+	err := checkOneUser(authority)
+	if err != nil {
+		return URL{}, err
+	}
 
 	u := URL{Scheme: strings.ToLower(scheme)}
-	var err error
 	if at := strings.LastIndexByte(authority, '@'); at >= 0 {
 		if u.User, u.Password, err = parseUser(authority[:at]); err != nil {
 			return URL{}, err
 		}
 		authority = authority[at+1:]
 	}
-	form := formOf(u.Scheme)
-	_, rewritten := rewriterOf(u.Scheme)
-	if !form.OptionalHosts || strings.TrimSpace(authority) != "" {
+	if !optionalHosts || strings.TrimSpace(authority) != "" {
 		if u.Hosts, err = parseHosts(authority, rewritten); err != nil {
 			return URL{}, err
 		}
 	}
-	if namespace, err = url.PathUnescape(namespace); err != nil {
-		return URL{}, fmt.Errorf("namespace: %w", err)
-	}
-	if u.Namespace, err = CleanNamespace("/" + namespace); err != nil {
+	if err := checkTail(u.Hosts, tail); err != nil {
 		return URL{}, err
 	}
-	if u.Params, err = parseParams(query, rewritten); err != nil {
+	namespace, query, _ := strings.Cut(tail, "?")
+	if u.Namespace, err = parseNamespace(namespace); err != nil {
 		return URL{}, err
 	}
+	u.Params, err = parseParams(query, rewritten)
+	return u, err
+}
+
+// inForm applies what a driver says of its URLs' timeouts and scope.
+func (u URL) inForm(form driver.URLForm) (URL, error) {
 	if seconds := u.Params["connect_timeout"]; form.Seconds && digits.MatchString(seconds) {
 		u.Params["connect_timeout"] += "s"
 		if strings.Trim(seconds, "0") == "" { // It stands for no limit, which a session does not have.
@@ -135,14 +137,6 @@ func parse(raw string) (URL, error) {
 	return u, nil
 }
 
-func formOf(scheme string) driver.URLForm {
-	d, _ := driver.Lookup(scheme)
-	if former, ok := d.(driver.URLFormer); ok {
-		return former.URLForm()
-	}
-	return driver.URLForm{}
-}
-
 // CleanNamespace checks a namespace, with or without its leading slash. The
 // root is the empty namespace.
 func CleanNamespace(namespace string) (string, error) {
@@ -151,6 +145,18 @@ func CleanNamespace(namespace string) (string, error) {
 		return "", fmt.Errorf("namespace: %w", err)
 	}
 	return strings.TrimSuffix(clean, "/"), nil
+}
+
+func parseNamespace(path string) (string, error) {
+	path, err := url.PathUnescape(path)
+	if err != nil {
+		return "", errors.New("URL's namespace has a stray '%'; write it as %25")
+	}
+	namespace, err := CleanNamespace(path)
+	if err != nil && strings.ContainsAny(path, "=:") { // It may have taken in a token or a password.
+		return "", errors.New(quotation.ReplaceAllString(err.Error(), `"..."`))
+	}
+	return namespace, err
 }
 
 func parseUser(info string) (user, password string, err error) {
@@ -182,8 +188,13 @@ func parseHosts(list string, withEscapes bool) ([]string, error) {
 }
 
 func checkHost(host string) error {
-	if host == "" {
+	switch {
+	case host == "":
 		return errors.New("is empty")
+	case gap.MatchString(host):
+		return errors.New("has white space or punctuation in it; only a comma separates hosts")
+	case strings.Contains(host, "&"):
+		return errors.New("has '&' in it; the first parameter follows a '?'")
 	}
 	if addr, err := netip.ParseAddr(host); err == nil && addr.Is6() {
 		return errors.New("is an IPv6 address without brackets")

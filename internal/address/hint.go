@@ -10,22 +10,8 @@ import (
 	"strings"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/shipped"
 )
-
-// backends has the name of the server behind each scheme.
-var backends = map[string]string{
-	"zk": "ZooKeeper", "zookeeper": "ZooKeeper", "etcd": "etcd", "consul": "Consul",
-	"postgres": "PostgreSQL", "postgresql": "PostgreSQL", "kubernetes": "Kubernetes",
-}
-
-// usualScheme returns the scheme whose servers usually have a host's port, if any does.
-func usualScheme(host string) string {
-	_, port, _ := net.SplitHostPort(host)
-	return map[string]string{
-		"2181": "zk", "2281": "zk", "2379": "etcd", "8500": "consul", "8501": "consul",
-		"5432": "postgres", "6432": "postgres", "6443": "kubernetes",
-	}[port]
-}
 
 // Signs in the text of a failure to connect. Only the text is left of most causes:
 // gRPC keeps no more, and nor does the core.
@@ -33,7 +19,7 @@ var (
 	signsOfNoTLS = []string{"does not look like a TLS handshake", "HTTP response to HTTPS client"}
 	signsOfTLS   = []string{"HTTP request to an HTTPS server", "HTTP request was sent to HTTPS port"}
 	// The server is of the right kind.
-	signsOfBackend = []string{"leader", "quorum", "etcdserver:", "rate limit", "too many", "SQLSTATE", "read-only"}
+	signsOfBackend = []string{"leader", "quorum", "rate limit", "too many", "read-only"}
 	// Something took the connection, and then hung up or spoke another protocol.
 	signsOfStranger = []string{"EOF", "connection reset", "broken pipe", "preface", "malformed HTTP", "status 404", "status code", "unknown service"}
 	signsOfNobody   = []string{"connection refused", "actively refused", "lookup ", "no route", "unreachable", "dial unix"}
@@ -46,7 +32,8 @@ func (u URL) Hint(err error, secure bool) string {
 	shows := func(signs []string) bool {
 		return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) })
 	}
-	server := cmp.Or(backends[u.Scheme], u.Scheme)
+	own := shipped.ByScheme(u.Scheme)
+	server := cmp.Or(own.Server, u.Scheme)
 	switch {
 	case len(u.Hosts) == 0 || errors.Is(err, context.Canceled):
 		return ""
@@ -54,12 +41,15 @@ func (u URL) Hint(err error, secure bool) string {
 		return "that port does not speak TLS: turn TLS off, or name the server's TLS port"
 	case shows(signsOfTLS):
 		return "that port wants TLS: add tls=true or tls_ca_file to the URL"
-	case errors.Is(err, driver.ErrDenied) || shows(signsOfBackend):
+	case errors.Is(err, driver.ErrDenied) || shows(signsOfBackend) || own.Mark != "" && strings.Contains(text, own.Mark):
 		return ""
 	}
 	for _, host := range u.Hosts {
-		if usual := usualScheme(host); usual != "" && backends[u.Scheme] != "" && backends[usual] != server {
-			return fmt.Sprintf("the scheme is for %s, but %s has the usual port of %s, whose scheme is %s", server, host, backends[usual], usual)
+		_, port, _ := net.SplitHostPort(host)
+		for _, other := range shipped.Backends {
+			if own.Server != "" && other.Server != own.Server && slices.Contains(other.Ports, port) {
+				return fmt.Sprintf("the scheme is for %s, but %s has the usual port of %s, whose scheme is %s", server, host, other.Server, other.Schemes[0])
+			}
 		}
 	}
 	doubt := fmt.Sprintf("may not be %s's: check the URL's scheme and port. Or it may want TLS: add tls=true or tls_ca_file", server)

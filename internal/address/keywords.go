@@ -6,9 +6,11 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/coord/coord/internal/shipped"
 )
 
-// This file reads PostgreSQL's other notation: host=db port=5432 dbname='my shop'.
+// This file reads an address that is a list of keywords: host=db port=5432 dbname='my shop'.
 
 var (
 	keywordPair = regexp.MustCompile(`(?s)^[\s\v]*([^\s\v=]+)[\s\v]*=([\s\v]*)(?:'((?:\\.|[^'\\])*)'|((?:\\.?|[^\s\v\\])*))`)
@@ -51,7 +53,7 @@ func cutKeywords(raw string) (keywords []keyword, rest string) {
 	}
 }
 
-// IsKeywords reports whether an address is a list of PostgreSQL's keywords, and no URL.
+// IsKeywords reports whether an address is a list of keywords, and no URL.
 func IsKeywords(raw string) bool {
 	keywords, _ := cutKeywords(raw)
 	return keywords != nil
@@ -65,15 +67,15 @@ func keywordsAsURL(raw string) (string, error) {
 	}
 	var params []string
 	for _, k := range keywords {
-		// With an empty password, pgx reads "password= dbname=shop" as one keyword, and picks another database.
+		// With an empty password, "password= dbname=shop" would be one keyword, and select another database.
 		if next, _, found := strings.Cut(k.value, "="); k.apart && found && usualKeyword.MatchString(next) {
 			return "", fmt.Errorf("the keyword before %q has no value; leave it out, or write '' for an empty value", next)
 		}
-		if k.name != "user" || k.value != "" { // pgx passes over an empty user.
+		if k.name != "user" || k.value != "" { // An empty user counts as none.
 			params = append(params, escape(k.name)+"="+escape(k.value))
 		}
 	}
-	return "postgres:///?" + strings.Join(params, "&"), nil
+	return shipped.KeywordScheme + ":///?" + strings.Join(params, "&"), nil
 }
 
 func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+
+	"github.com/coord/coord/internal/shipped"
 )
 
 var (
@@ -12,7 +14,7 @@ var (
 	inPassword = regexp.MustCompile(`://[^/@]*:[^/@]*$`)
 	// halfJoint is what is left of one when TO is a variable that was unset or not expanded, or lacks its scheme.
 	// Taken as the end of a namespace, it would select other locks.
-	halfJoint = regexp.MustCompile(`(?i)\s+to(?:\s*$|\s+(?:\$|(?:zk|zookeeper|etcd|consul|postgres(?:ql)?|kubernetes|mem):|[\w.-]+:\d{4,5}\b))|^\s*to\s+\w+://`)
+	halfJoint = regexp.MustCompile(`(?i)\s+to(?:\s*$|\s+(?:\$|(?:` + strings.Join(shipped.Schemes(), "|") + `):|[\w.-]+:\d{4,5}\b))|^\s*to\s+\w+://`)
 	// otherJoint finds two URLs with something else between them.
 	otherJoint = regexp.MustCompile(`(?i)://.*(?:->|=>|→|\s(?:to|into)\s+["'])\s*\w+://`)
 )

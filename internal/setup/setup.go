@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/coord/coord/internal/address"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/moving"
+	"github.com/coord/coord/internal/shipped"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -64,20 +64,15 @@ func blame(err error, side, sides int) error {
 }
 
 func sideAt(url string, base Settings) (Side, error) {
+	// An unknown scheme comes first, since only its driver can say whether the rest is right.
+	scheme := address.Scheme(url)
+	d, known := driver.Lookup(scheme)
+	if !known && scheme != "" {
+		return Side{}, unknownScheme(scheme)
+	}
 	u, err := address.Parse(url)
-	scheme, rest, _ := strings.Cut(strings.ToLower(strings.TrimSpace(url)), "://")
-	if address.IsKeywords(url) {
-		scheme = "postgres"
-	}
-	if name := packages[scheme]; (name == "postgres" || name != "" && strings.HasPrefix(rest, "/")) && !slices.Contains(driver.Schemes(), scheme) {
-		err = unknownScheme(scheme) // Only its driver can say whether the address is whole.
-	}
 	if err != nil {
 		return Side{}, err
-	}
-	d, ok := driver.Lookup(u.Scheme)
-	if !ok {
-		return Side{}, unknownScheme(u.Scheme)
 	}
 	s := Side{base, d, u}
 	err = s.complete()
@@ -94,14 +89,8 @@ func SideOf(d driver.Driver, base Settings) (Side, error) {
 	return s, err
 }
 
-// packages has the package under backends that registers each scheme.
-var packages = map[string]string{
-	"zk": "zookeeper", "zookeeper": "zookeeper", "etcd": "etcd", "consul": "consul", "mem": "memory",
-	"postgres": "postgres", "postgresql": "postgres", "kubernetes": "kubernetes",
-}
-
 func unknownScheme(scheme string) error {
-	if name, ok := packages[scheme]; ok {
+	if name := shipped.ByScheme(scheme).Package; name != "" {
 		return fmt.Errorf(`scheme %q needs: import _ "github.com/coord/coord/backends/%s"`, scheme, name)
 	}
 	if schemes := driver.Schemes(); len(schemes) > 0 {
