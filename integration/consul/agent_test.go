@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/rig/fixture"
 	"github.com/coord/coord/rig/harness"
@@ -22,14 +21,6 @@ func withAgent(t *testing.T, args ...string) (*fixture.Fixture, *testserver.Memb
 	agent, err := server.StartAgent()
 	fixture.Must(t, err)
 	return fixture.New(t, server, 2*patience), agent
-}
-
-// It is not parallel, as some of the suite's cases need a quiet machine.
-func TestConformanceThroughAnAgent(t *testing.T) {
-	f, agent := withAgent(t)
-	h := harness.Busy(f.Server)
-	h.Addrs = []string{agent.Addr()}
-	conformance.Run(t, h)
 }
 
 // The agent's node goes or fails with it, and the holder's session must not.

@@ -11,19 +11,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/rig/fixture"
-	"github.com/coord/coord/rig/harness"
 	"github.com/coord/coord/rig/testserver"
 )
-
-func TestConformanceBehindAProxy(t *testing.T) {
-	server := testserver.New(t, testserver.Etcd, testserver.Options{})
-	h := harness.Busy(server)
-	h.Addrs = []string{testserver.NewEtcdProxy(t, testserver.Etcd, server.Addrs()...)}
-	conformance.Run(t, h)
-}
 
 func TestHoldersAndWaitersBehindAProxy(t *testing.T) {
 	t.Parallel()

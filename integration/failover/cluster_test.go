@@ -1,12 +1,9 @@
 package failover
 
 import (
-	"os"
 	"testing"
 	"time"
 
-	"github.com/coord/coord/conformance"
-	"github.com/coord/coord/rig/harness"
 	"github.com/coord/coord/rig/testserver"
 )
 
@@ -16,12 +13,8 @@ const tick = time.Second
 // services are the kinds whose members elect a leader, and take any client.
 var services = append(testserver.Kinds(), testserver.Etcd34)
 
-// eachCluster runs a test on a new cluster of each kind, one at a time, if the
-// environment variable is set.
-func eachCluster(t *testing.T, variable string, kinds []testserver.Kind, test func(*testing.T, *testserver.Server)) {
-	if os.Getenv(variable) == "" {
-		t.Skipf("set %s=1 to run it", variable)
-	}
+// eachCluster runs a test on a new cluster of each kind, one at a time.
+func eachCluster(t *testing.T, kinds []testserver.Kind, test func(*testing.T, *testserver.Server)) {
 	for _, kind := range kinds {
 		t.Run(kind.String(), func(t *testing.T) {
 			test(t, testserver.New(t, kind, testserver.Options{Cluster: true, RaiseLimits: true, Tick: tick}))
@@ -37,9 +30,8 @@ func runner(t *testing.T, cluster *testserver.Server) func(string, func(*scene))
 }
 
 func TestCluster(t *testing.T) {
-	eachCluster(t, "COORD_CLUSTER", services, func(t *testing.T, cluster *testserver.Server) {
+	eachCluster(t, services, func(t *testing.T, cluster *testserver.Server) {
 		run := runner(t, cluster)
-		t.Run("Conformance", func(t *testing.T) { conformance.Run(t, harness.Server(cluster)) })
 		run("CutOff/Follower", func(s *scene) { holdersAreCutOff(s, s.follower()) })
 		run("CutOff/Leader", func(s *scene) { holdersAreCutOff(s, s.leader()) })
 		run("CutOff/Return", leaseReturnsToADeposedLeader)

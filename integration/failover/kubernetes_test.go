@@ -9,17 +9,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/rig/fixture"
-	"github.com/coord/coord/rig/harness"
 	"github.com/coord/coord/rig/testserver"
 )
 
 func TestControlPlane(t *testing.T) {
-	eachCluster(t, "COORD_CLUSTER", []testserver.Kind{testserver.Kubernetes}, func(t *testing.T, cluster *testserver.Server) {
+	eachCluster(t, []testserver.Kind{testserver.Kubernetes}, func(t *testing.T, cluster *testserver.Server) {
 		run := runner(t, cluster)
 		run("ManyPaths", manyPathsLeaveNoObjects)
-		t.Run("Conformance", func(t *testing.T) { conformance.Run(t, harness.Busy(cluster)) })
 		run("APIServerKilled", func(s *scene) { apiServerFails(s, (*testserver.Member).Kill, (*testserver.Member).Start) })
 		run("APIServerFrozen", func(s *scene) { apiServerFails(s, (*testserver.Member).Freeze, (*testserver.Member).Thaw) })
 		run("EtcdLeaderKilled", etcdLeaderIsKilled)

@@ -10,7 +10,7 @@ import (
 )
 
 func TestStandbys(t *testing.T) {
-	eachCluster(t, "COORD_CLUSTER", []testserver.Kind{testserver.Postgres}, func(t *testing.T, cluster *testserver.Server) {
+	eachCluster(t, []testserver.Kind{testserver.Postgres}, func(t *testing.T, cluster *testserver.Server) {
 		run := runner(t, cluster)
 		run("Promoted", standbyIsPromoted)
 		run("PrimaryFallsSilent", primaryFallsSilent)

@@ -13,9 +13,10 @@ import (
 // TestSoak runs a long random history on each cluster. COORD_SOAK_ACQUISITIONS
 // and COORD_SOAK_FAULTS set its length, and COORD_SEED repeats one.
 func TestSoak(t *testing.T) {
+	fixture.OnlyInSoak(t)
 	runtime.MemProfileRate = profileRate
 	kinds := slices.Concat(services, []testserver.Kind{testserver.Postgres, testserver.Kubernetes})
-	eachCluster(t, "COORD_SOAK", kinds, func(t *testing.T, cluster *testserver.Server) {
+	eachCluster(t, kinds, func(t *testing.T, cluster *testserver.Server) {
 		plan := history.Plan{
 			Seed:         history.Seed(t),
 			Acquisitions: history.Setting(t, "COORD_SOAK_ACQUISITIONS", 50_000),

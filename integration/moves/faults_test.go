@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -214,9 +213,7 @@ func TestRandomMoves(t *testing.T) {
 // TestSoak has each pair's moves in turn, on servers that it may kill. COORD_SOAK_MOVES sets
 // how many there are, and COORD_SEED repeats a run.
 func TestSoak(t *testing.T) {
-	if os.Getenv("COORD_SOAK") == "" {
-		t.Skip("set COORD_SOAK=1 to run it")
-	}
+	fixture.OnlyInSoak(t)
 	seed, moves := history.Seed(t), history.Setting(t, "COORD_SOAK_MOVES", 200)
 	var mu sync.Mutex
 	struck, steps := map[string]int{}, map[string]int{}

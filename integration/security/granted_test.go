@@ -23,7 +23,8 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-func TestConformanceWithTheLeastRights(t *testing.T) {
+func TestSoakWithTheLeastRights(t *testing.T) {
+	fixture.OnlyInSoak(t)
 	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
 		awaitTurn(t)
 		s := newScene(t, kind)

@@ -1,10 +1,9 @@
-package kubernetes
+package conformance
 
 import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"testing"
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
@@ -12,14 +11,10 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-// TestConformance stops the shared server, and so is not parallel.
-func TestConformance(t *testing.T) {
-	conformance.Run(t, harness.Busy(testserver.Shared(t, testserver.Kubernetes)))
-}
-
-// Native locks take only paths that are names of Leases, so the suite's are hashed into such.
-func TestConformanceWithNativeLocks(t *testing.T) {
-	plain := harness.Busy(testserver.Shared(t, testserver.Kubernetes), "native_locks=true")
+// withFlatPaths returns the harness of Kubernetes with native locks. Those take only paths
+// that are names of Leases, so the suite's paths are hashed into such names.
+func withFlatPaths(server *testserver.Server) conformance.Harness {
+	plain := harness.Busy(server, "native_locks=true")
 	flat := func(e conformance.Entry) conformance.Entry {
 		return conformance.Entry{Namespace: testserver.Kubernetes.Root(), Path: flatten(e.Namespace, e.Path), Token: e.Token}
 	}
@@ -29,7 +24,7 @@ func TestConformanceWithNativeLocks(t *testing.T) {
 	h.ExpireLease = func(ctx context.Context, l driver.Lease, e conformance.Entry) error {
 		return plain.ExpireLease(ctx, l, flat(e))
 	}
-	conformance.Run(t, h, conformance.Locks, conformance.Elections)
+	return h
 }
 
 func flatten(namespace, path string) string {
