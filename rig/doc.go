@@ -4,6 +4,7 @@
 //   - testserver runs each backend's real servers.
 //   - meter counts the requests and bytes that reach one.
 //   - fixture gives an integration test a namespace, sessions and bounded waits.
+//   - secured is the fixture for servers that demand TLS and credentials.
 //   - fleet runs gRPC servers that register themselves, and a client of theirs.
 //   - harness describes this module's backends to the conformance suite.
 //   - history runs contenders under random faults, and checks the result

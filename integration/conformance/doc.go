@@ -1,2 +1,3 @@
-// Package conformance runs the conformance suite on one real server of each kind.
+// Package conformance runs the conformance suite on each backend. The soak repeats it on
+// further set-ups.
 package conformance

@@ -1,3 +1,3 @@
-// Package consul checks the Consul backend behind a client agent, and behind a
-// relay that answers as newer servers and careless proxies do.
+// Package consul has the tests that are about Consul alone. Many use a relay, which
+// answers as newer servers and careless proxies do.
 package consul

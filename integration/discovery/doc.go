@@ -1,3 +1,3 @@
-// Package discovery tests service discovery on real servers: with instances that are
-// processes of their own, with a gRPC client, and for what a watch costs.
+// Package discovery tests service discovery with instances that are processes of their
+// own, with a gRPC client, and for what a watch costs.
 package discovery

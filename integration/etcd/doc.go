@@ -1,3 +1,2 @@
-// Package etcd checks the etcd backend behind a proxy, on a full server, and on
-// servers that answer in ways that they are free to.
+// Package etcd has the tests that are about etcd alone.
 package etcd

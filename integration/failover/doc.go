@@ -1,3 +1,3 @@
-// Package failover tests each backend on three members, which it kills, restarts
-// and cuts off from each other. Run it with make test-cluster and make soak.
+// Package failover tests that holds outlast the failure of a server. It kills, restarts
+// and cuts off the members of each backend's cluster.
 package failover

@@ -1,3 +1,3 @@
-// Package kubernetes tests the backend on a real API server, with TLS and the least rights: the
-// whole conformance suite, and the cases that wait for leases to run out.
+// Package kubernetes has the tests that are about Kubernetes alone. They use a real API
+// server, with TLS and the least rights.
 package kubernetes

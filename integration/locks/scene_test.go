@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-zookeeper/zk"
+
 	"github.com/coord/coord"
 	"github.com/coord/coord/rig/fixture"
 	"github.com/coord/coord/rig/testserver"
@@ -100,4 +102,18 @@ func (s *scene) work(context.Context, coord.Hold) error {
 	}
 	time.Sleep(2 * time.Millisecond)
 	return nil
+}
+
+// awaitReaped waits until ZooKeeper has removed the namespace. Other servers have
+// no parents to remove.
+func (s *scene) awaitReaped() {
+	s.Helper()
+	if s.Server.Kind() != testserver.ZooKeeper {
+		return
+	}
+	client := s.ZooKeeperClient()
+	s.Eventually("the namespace to be reaped", func() bool {
+		_, _, err := client.Children(s.Namespace)
+		return errors.Is(err, zk.ErrNoNode)
+	})
 }

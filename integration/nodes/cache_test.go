@@ -1,52 +1,11 @@
 package nodes
 
 import (
-	"context"
-	"fmt"
-	"maps"
-	"strings"
 	"testing"
-	"time"
 
-	"github.com/coord/coord"
 	"github.com/coord/coord/recipes/cache"
 	"github.com/coord/coord/rig/fixture"
 )
-
-// readTree returns what a cache at a path should have, by reading each node.
-func readTree(ctx context.Context, nodes coord.Nodes, path string) map[string]string {
-	node, err := nodes.Get(ctx, path)
-	if err != nil {
-		return nil
-	}
-	all := map[string]string{path: fmt.Sprintf("%+v", node)}
-	children, _ := nodes.Children(ctx, path)
-	for _, child := range children {
-		maps.Copy(all, readTree(ctx, nodes, strings.TrimSuffix(path, "/")+"/"+child))
-	}
-	return all
-}
-
-// awaitLevel waits until a cache agrees with its session's reads.
-func awaitLevel(ctx context.Context, c *cache.Cache, nodes coord.Nodes, path string) error {
-	want := readTree(ctx, nodes, path)
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	var got map[string]string
-	for snapshot, err := range c.Snapshots(ctx) {
-		if err != nil {
-			return err
-		}
-		got = map[string]string{}
-		for path, node := range snapshot {
-			got[path] = fmt.Sprintf("%+v", node)
-		}
-		if maps.Equal(got, want) {
-			return nil
-		}
-	}
-	return fmt.Errorf("the cache at %s has %v, want %v", path, got, want)
-}
 
 func TestACacheFollowsKeysThatOthersWrite(t *testing.T) {
 	t.Parallel()
@@ -64,7 +23,7 @@ func TestACacheFollowsKeysThatOthersWrite(t *testing.T) {
 			func() { s.put("top", "/t") },
 		} {
 			change()
-			s.Must(awaitLevel(s.Ctx, c, session.Nodes(), "/t"))
+			s.Must(fixture.AwaitLevel(s.Ctx, c, session.Nodes(), "/t"))
 		}
 	})
 }

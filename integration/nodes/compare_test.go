@@ -15,6 +15,7 @@ import (
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/recipes/cache"
+	"github.com/coord/coord/rig/fixture"
 	"github.com/coord/coord/rig/testserver"
 )
 
@@ -89,7 +90,7 @@ func (b *subject) openCaches(t *rapid.T, paths ...string) {
 func (c *comparison) checkCaches(t *rapid.T) {
 	for _, b := range c.subjects {
 		for path, cached := range b.caches {
-			if err := awaitLevel(t.Context(), cached, b.observer.Nodes(), path); err != nil {
+			if err := fixture.AwaitLevel(t.Context(), cached, b.observer.Nodes(), path); err != nil {
 				t.Fatalf("%s: %v", b.url, err)
 			}
 		}

@@ -3,7 +3,6 @@ package nodes
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"os/exec"
 	"strings"
 	"testing"
@@ -33,27 +32,10 @@ func (s *scene) command(verb string, args ...string) string {
 	return strings.TrimSuffix(string(out), "\n")
 }
 
-// follow returns a function that reads a watch until it shows want.
-func follow[T any](s *scene, watch iter.Seq2[T, error], show func(T, error) string) func(want string) {
-	next, stop := iter.Pull2(watch)
-	s.Cleanup(stop)
-	got := "nothing"
-	return func(want string) {
-		s.Helper()
-		for got != want {
-			value, err, ok := next()
-			if !ok {
-				s.Fatalf("the watch ended on %s, want %s", got, want)
-			}
-			got = show(value, err)
-		}
-	}
-}
-
 // watch follows a node and its children, and returns a function that waits for both.
 func (s *scene) watch(nodes coord.Nodes, path string) func(data, children string) {
-	awaitData := follow(s, nodes.Watch(s.Ctx, path), func(n coord.Node, err error) string { return outcome("="+string(n.Data), err) })
-	awaitChildren := follow(s, nodes.WatchChildren(s.Ctx, path), outcome)
+	awaitData := fixture.Follow(s.Fixture, nodes.Watch(s.Ctx, path), func(n coord.Node, err error) string { return outcome("="+string(n.Data), err) })
+	awaitChildren := fixture.Follow(s.Fixture, nodes.WatchChildren(s.Ctx, path), outcome)
 	return func(data, children string) {
 		s.Helper()
 		awaitData(data)

@@ -1,3 +1,2 @@
-// Package postgres tests the PostgreSQL backend behind PgBouncer, with TLS and least rights,
-// and on servers whose settings or clocks are against it.
+// Package postgres has the tests that are about PostgreSQL alone.
 package postgres

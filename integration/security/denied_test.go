@@ -4,43 +4,36 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"net/url"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/secured"
 	"github.com/coord/coord/rig/testserver"
 )
 
-// firstError opens a session and locks. Some servers look at credentials only then.
-func (s scene) firstError(u *url.URL) error {
-	session, err := s.tryOpen(u)
-	if err == nil {
-		_, err = session.Mutex(path).Lock(s.Ctx)
-	}
-	return err
-}
-
 func TestWrongCredentials(t *testing.T) {
-	on(t, allKinds, func(s scene) {
-		a := s.newAccount()
-		s.denied("no credentials", s.firstError(s.url(account{})), a.secret)
+	t.Parallel()
+	secured.OnShared(t, allKinds, func(s secured.Scene) {
+		a := s.NewAccount()
+		s.Denied("no credentials", s.FirstError(s.URLOf(secured.Account{})), a.Secret)
 
-		wrong := account{user: a.user, secret: "0" + a.secret[1:] + "0"}
-		s.denied("a wrong secret", s.firstError(s.url(wrong)), wrong.secret)
+		wrong := secured.Account{User: a.User, Secret: "0" + a.Secret[1:] + "0"}
+		s.Denied("a wrong secret", s.FirstError(s.URLOf(wrong)), wrong.Secret)
 
-		other := newScene(s.TB, s.kind()).newAccount()
-		s.denied("another namespace's account", s.firstError(s.url(other)), other.secret)
+		other := secured.New(s.TB, secured.Shared(s.TB, s.Server.Kind())).NewAccount()
+		s.Denied("another namespace's account", s.FirstError(s.URLOf(other)), other.Secret)
 
-		s.works(s.open(s.url(a)))
+		s.Works(s.Connect(s.URLOf(a)))
 	})
 }
 
 func TestWrongCertificates(t *testing.T) {
-	on(t, allKinds, func(s scene) {
-		a := s.newAccount()
+	t.Parallel()
+	secured.OnShared(t, allKinds, func(s secured.Scene) {
+		a := s.NewAccount()
 		foreign, err := testserver.NewCredentials(s.TempDir())
 		s.Must(err)
 		for name, params := range map[string][]string{
@@ -50,23 +43,24 @@ func TestWrongCertificates(t *testing.T) {
 			"the system's authorities":     {"tls_ca_file", ""},
 			"another server name":          {"tls_server_name", "other.invalid"},
 		} {
-			_, err := s.tryOpen(with(s.url(a), params...))
-			s.denied(name, err, a.secret)
+			_, err := s.TryConnect(secured.With(s.URLOf(a), params...))
+			s.Denied(name, err, a.Secret)
 		}
 	})
 }
 
 // A server that wants TLS may just hang up, which looks like an outage.
 func TestNoTLS(t *testing.T) {
-	on(t, allKinds, func(s scene) {
-		a := s.newAccount()
-		_, err := s.tryOpen(with(withoutTLS(s.url(a)), "connect_timeout", "1s"))
+	t.Parallel()
+	secured.OnShared(t, allKinds, func(s secured.Scene) {
+		a := s.NewAccount()
+		_, err := s.TryConnect(secured.With(secured.WithoutTLS(s.URLOf(a)), "connect_timeout", "1s"))
 		if err == nil || s.Ctx.Err() != nil {
 			s.Fatalf("Open: %v, want an error within connect_timeout", err)
 		}
 		s.Log(err)
-		_, _ = s.told.Write([]byte(err.Error()))
-		s.keptSecret(a.secret)
+		_, _ = s.Told.Write([]byte(err.Error()))
+		s.KeptSecret(a.Secret)
 	})
 }
 
@@ -74,51 +68,53 @@ func TestNoTLS(t *testing.T) {
 var briefTrial = coord.WithConnectTimeout(5 * time.Second)
 
 func TestReadOnlyAccount(t *testing.T) {
-	on(t, allKinds, func(s scene) {
-		a := s.newAccount()
-		_, err := s.open(s.url(a)).Election(path).Campaign(s.Ctx, "leader")
+	t.Parallel()
+	secured.OnShared(t, allKinds, func(s secured.Scene) {
+		a := s.NewAccount()
+		_, err := s.Connect(s.URLOf(a)).Election(secured.Path).Campaign(s.Ctx, "leader")
 		s.Must(err)
-		a.limit(readOnly)
+		a.Limit(secured.ReadOnly)
 
-		session := s.open(s.url(a), briefTrial)
-		if leader, err := session.Election(path).Leader(s.Ctx); err != nil || leader.ID != "leader" {
+		session := s.Connect(s.URLOf(a), briefTrial)
+		if leader, err := session.Election(secured.Path).Leader(s.Ctx); err != nil || leader.ID != "leader" {
 			s.Errorf("Leader: %v, %v", leader, err)
 		}
-		s.denied("Lock", fixture.ErrOf(session.Mutex(path).Lock(s.Ctx)), a.secret)
-		s.denied("TryLock", fixture.ErrOf(session.Mutex(path).TryLock(s.Ctx)), a.secret)
-		s.denied("Campaign", fixture.ErrOf(session.Election(path).Campaign(s.Ctx, "rival")), a.secret)
-		s.denied("Create", fixture.ErrOf(session.Nodes().Create(s.Ctx, "/config", nil)), a.secret)
+		s.Denied("Lock", fixture.ErrOf(session.Mutex(secured.Path).Lock(s.Ctx)), a.Secret)
+		s.Denied("TryLock", fixture.ErrOf(session.Mutex(secured.Path).TryLock(s.Ctx)), a.Secret)
+		s.Denied("Campaign", fixture.ErrOf(session.Election(secured.Path).Campaign(s.Ctx, "rival")), a.Secret)
+		s.Denied("Create", fixture.ErrOf(session.Nodes().Create(s.Ctx, "/config", nil)), a.Secret)
 
 		// These two outlast outages whatever the retry policy, but not a right that they never had.
-		latch, err := coord.NewLeaderLatch(session, path, coord.LatchConfig{})
+		latch, err := coord.NewLeaderLatch(session, secured.Path, coord.LatchConfig{})
 		s.Must(err)
-		selector, err := coord.NewLeaderSelector(session, path, coord.SelectorConfig{
+		selector, err := coord.NewLeaderSelector(session, secured.Path, coord.SelectorConfig{
 			AutoRequeue: true,
 			Lead:        func(context.Context, coord.Hold) { s.Error("the selector leads") },
 		})
 		s.Must(err)
-		s.denied("LeaderLatch", fixture.ErrOf(latch.Await(s.Ctx)), a.secret)
+		s.Denied("LeaderLatch", fixture.ErrOf(latch.Await(s.Ctx)), a.Secret)
 		select {
 		case <-selector.Done():
 		case <-s.Ctx.Done():
 		}
-		s.denied("LeaderSelector", selector.Err(), a.secret)
+		s.Denied("LeaderSelector", selector.Err(), a.Secret)
 	})
 }
 
 func TestDeniedListingIsNotEmpty(t *testing.T) {
-	on(t, allKinds, func(s scene) {
-		a := s.newAccount()
-		holder, session := s.open(s.url(a)), s.open(s.url(a), briefTrial)
-		_, err := holder.Mutex(path).Lock(s.Ctx)
+	t.Parallel()
+	secured.OnShared(t, allKinds, func(s secured.Scene) {
+		a := s.NewAccount()
+		holder, session := s.Connect(s.URLOf(a)), s.Connect(s.URLOf(a), briefTrial)
+		_, err := holder.Mutex(secured.Path).Lock(s.Ctx)
 		s.Must(err)
 		_, err = holder.Nodes().Create(s.Ctx, "/config/item", nil, coord.CreateParents)
 		s.Must(err)
-		mutex, election, nodes := session.Mutex(path), session.Election(path), session.Nodes()
+		mutex, election, nodes := session.Mutex(secured.Path), session.Election(secured.Path), session.Nodes()
 		if _, err := mutex.TryLock(s.Ctx); !errors.Is(err, coord.ErrLocked) {
 			s.Fatalf("TryLock with every right: %v, want ErrLocked", err)
 		}
-		a.limit(noAccess)
+		a.Limit(secured.NoAccess)
 
 		var calls sync.WaitGroup
 		for what, call := range map[string]func() error{
@@ -132,7 +128,7 @@ func TestDeniedListingIsNotEmpty(t *testing.T) {
 			"Watch":            func() error { return firstOf(nodes.Watch(s.Ctx, "/config/item")) },
 			"WatchChildren":    func() error { return firstOf(nodes.WatchChildren(s.Ctx, "/config")) },
 		} {
-			calls.Go(func() { s.denied(what, call(), a.secret) })
+			calls.Go(func() { s.Denied(what, call(), a.Secret) })
 		}
 		calls.Wait()
 	})
@@ -140,24 +136,25 @@ func TestDeniedListingIsNotEmpty(t *testing.T) {
 
 // The waiter in front goes, so the one behind must look at a line that it may no longer read.
 func TestWaiterThatLosesItsRightsIsNotGranted(t *testing.T) {
-	on(t, allKinds, func(s scene) {
-		a := s.newAccount()
-		mutex := s.open(s.url(a)).Mutex(path)
+	t.Parallel()
+	secured.OnShared(t, allKinds, func(s secured.Scene) {
+		a := s.NewAccount()
+		mutex := s.Connect(s.URLOf(a)).Mutex(secured.Path)
 		_, err := mutex.Lock(s.Ctx)
 		s.Must(err)
 		var line []coord.Participant
 		results := make([]chan error, 3)
 		for i := range results {
 			results[i] = make(chan error, 1)
-			waiter := s.open(s.url(a), coord.WithSessionTimeout(patience), briefTrial).Mutex(path)
+			waiter := s.Connect(s.URLOf(a), coord.WithSessionTimeout(secured.Patience), briefTrial).Mutex(secured.Path)
 			go func() { results[i] <- fixture.ErrOf(waiter.Lock(s.Ctx)) }()
 			line = s.AwaitLine(mutex, i+2)
 		}
-		a.limit(noAccess)
+		a.Limit(secured.NoAccess)
 		for _, waiter := range line[1:3] {
-			s.Must(s.Server.DeleteEntry(s.Ctx, s.Namespace, path, waiter.Token))
+			s.Must(s.Server.DeleteEntry(s.Ctx, s.Namespace, secured.Path, waiter.Token))
 		}
-		s.denied("Lock", <-results[2], a.secret)
+		s.Denied("Lock", <-results[2], a.Secret)
 	})
 }
 

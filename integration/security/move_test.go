@@ -15,6 +15,7 @@ import (
 	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/secured"
 	"github.com/coord/coord/rig/testserver"
 )
 
@@ -25,23 +26,24 @@ func atShortNotice(ctx context.Context) context.Context { return signpost.WithNo
 
 func TestAMoveWithTheLeastRights(t *testing.T) {
 	kinds := testserver.Kinds()
-	on(t, kinds, func(s scene) {
+	t.Parallel()
+	secured.OnShared(t, kinds, func(s secured.Scene) {
 		s.Ctx = atShortNotice(s.Ctx)
-		to := newScene(s.TB, kinds[(slices.Index(kinds, s.kind())+1)%len(kinds)])
-		here, there := s.newAccount(), to.newAccount()
+		to := secured.New(s.TB, secured.Shared(s.TB, kinds[(slices.Index(kinds, s.Server.Kind())+1)%len(kinds)]))
+		here, there := s.NewAccount(), to.NewAccount()
 		wrong := there
-		wrong.secret = "00000000-0000-4000-8000-000000000000"
-		m, err := move.Parse(pair(s.url(here), to.url(there)))
+		wrong.Secret = "00000000-0000-4000-8000-000000000000"
+		m, err := move.Parse(pair(s.URLOf(here), to.URLOf(there)))
 		s.Must(err)
 		s.Must(m.Start(s.Ctx, move.Options{}))
-		session := s.OpenURL(pair(s.url(here), to.url(there)))
+		session := s.OpenURL(pair(s.URLOf(here), to.URLOf(there)))
 		s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/a/b", []byte("data"), coord.CreateParents)))
 
-		mistaken := s.OpenURL(pair(s.url(here), to.url(wrong)))
+		mistaken := s.OpenURL(pair(s.URLOf(here), to.URLOf(wrong)))
 		s.Eventually("the wrong password to show", func() bool {
 			status, err := m.Status(s.Ctx)
 			s.Must(err)
-			fmt.Fprintf(s.told, "%+v\n", status)
+			fmt.Fprintf(s.Told, "%+v\n", status)
 			return slices.ContainsFunc(status.Sessions, func(s move.Session) bool { return s.Trouble == "TO denies it access" })
 		})
 		_, straggler := m.Switch(s.Ctx, move.Options{})
@@ -53,42 +55,43 @@ func TestAMoveWithTheLeastRights(t *testing.T) {
 		if node, err := session.Nodes().Get(s.Ctx, "/a/b"); err != nil || string(node.Data) != "data" {
 			s.Errorf("the copy is %+v, with the error %v", node, err)
 		}
-		s.lock(to.open(to.url(there)))
+		s.LockAsHolder(to.Connect(to.URLOf(there)), secured.Path)
 
-		_, refusal := s.tryOpen(s.url(here))
+		_, refusal := s.TryConnect(s.URLOf(here))
 		s.WantErr(refusal, coord.ErrMoved)
-		fmt.Fprintln(s.told, straggler, refusal)
-		for _, a := range []account{here, there, wrong} {
-			s.keptSecret(a.secret)
+		fmt.Fprintln(s.Told, straggler, refusal)
+		for _, a := range []secured.Account{here, there, wrong} {
+			s.KeptSecret(a.Secret)
 		}
 	})
 }
 
 func TestASessionThatMayOnlyReadFollowsAMove(t *testing.T) {
-	on(t, testserver.Kinds(), func(s scene) {
+	t.Parallel()
+	secured.OnShared(t, testserver.Kinds(), func(s secured.Scene) {
 		s.Ctx = atShortNotice(s.Ctx)
-		to := newScene(s.TB, testserver.Etcd)
-		here, there := s.newAccount(), to.newAccount()
-		m, err := move.Parse(pair(s.url(here), to.url(there)))
+		to := secured.New(s.TB, secured.Shared(s.TB, testserver.Etcd))
+		here, there := s.NewAccount(), to.NewAccount()
+		m, err := move.Parse(pair(s.URLOf(here), to.URLOf(there)))
 		s.Must(err)
 		s.Must(m.Start(s.Ctx, move.Options{}))
 		var reader coord.Session
-		if s.kind() == testserver.ZooKeeper { // Rights are on each node, and anyone may read the signpost.
-			reader = s.OpenURL(pair(s.url(account{user: "auditor", secret: "other"}), to.url(there)))
+		if s.Server.Kind() == testserver.ZooKeeper { // Rights are on each node, and anyone may read the signpost.
+			reader = s.OpenURL(pair(s.URLOf(secured.Account{User: "auditor", Secret: "other"}), to.URLOf(there)))
 		} else {
-			auditor := s.newAccount()
-			auditor.limit(readOnly)
-			reader = s.OpenURL(pair(s.url(auditor), to.url(there)))
+			auditor := s.NewAccount()
+			auditor.Limit(secured.ReadOnly)
+			reader = s.OpenURL(pair(s.URLOf(auditor), to.URLOf(there)))
 		}
 
 		// It has no pass, so nothing would keep its writes from landing on FROM after the switch.
-		for _, err := range []error{fixture.ErrOf(reader.Nodes().Create(s.Ctx, "/n", nil)), fixture.ErrOf(reader.Mutex(path).Lock(s.Ctx))} {
+		for _, err := range []error{fixture.ErrOf(reader.Nodes().Create(s.Ctx, "/n", nil)), fixture.ErrOf(reader.Mutex(secured.Path).Lock(s.Ctx))} {
 			if s.WantErr(err, coord.ErrDenied); !strings.Contains(err.Error(), "may only read") {
 				s.Errorf("the write was sent, and got %q", err)
 			}
 		}
 		s.Must(fixture.ErrOf(m.Switch(s.Ctx, move.Options{})))
-		s.Must(fixture.ErrOf(to.open(to.url(there)).Nodes().Create(s.Ctx, "/on-to", nil)))
+		s.Must(fixture.ErrOf(to.Connect(to.URLOf(there)).Nodes().Create(s.Ctx, "/on-to", nil)))
 		s.Eventually("the reader to follow", func() bool {
 			there, err := reader.Nodes().Exists(s.Ctx, "/on-to")
 			s.Must(err)
@@ -98,16 +101,17 @@ func TestASessionThatMayOnlyReadFollowsAMove(t *testing.T) {
 }
 
 func TestASessionThatGetsItsRightsBackTakesAPassBeforeItWrites(t *testing.T) {
-	on(t, []testserver.Kind{testserver.Etcd, testserver.Consul}, func(s scene) {
-		to := newScene(s.TB, testserver.Etcd)
-		here, there := s.newAccount(), to.newAccount()
-		moving := pair(s.url(here), to.url(there))
+	t.Parallel()
+	secured.OnShared(t, []testserver.Kind{testserver.Etcd, testserver.Consul}, func(s secured.Scene) {
+		to := secured.New(s.TB, secured.Shared(s.TB, testserver.Etcd))
+		here, there := s.NewAccount(), to.NewAccount()
+		moving := pair(s.URLOf(here), to.URLOf(there))
 		m, err := move.Parse(moving)
 		s.Must(err)
 		s.Must(m.Start(s.Ctx, move.Options{}))
-		here.limit(readOnly)
+		here.Limit(secured.ReadOnly)
 		session := s.OpenURL(moving)
-		here.limit(readWrite)
+		here.Limit(secured.ReadWrite)
 
 		s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/n", nil)))
 		if status, err := m.Status(s.Ctx); err != nil || len(status.Sessions) != 1 {
@@ -117,18 +121,19 @@ func TestASessionThatGetsItsRightsBackTakesAPassBeforeItWrites(t *testing.T) {
 }
 
 func TestADenialHidesNoSignpost(t *testing.T) {
-	on(t, testserver.Kinds(), func(s scene) {
-		to := newScene(s.TB, testserver.Etcd)
-		here, there := s.newAccount(), to.newAccount()
-		m, err := move.Parse(pair(s.url(here), to.url(there)))
+	t.Parallel()
+	secured.OnShared(t, testserver.Kinds(), func(s secured.Scene) {
+		to := secured.New(s.TB, secured.Shared(s.TB, testserver.Etcd))
+		here, there := s.NewAccount(), to.NewAccount()
+		m, err := move.Parse(pair(s.URLOf(here), to.URLOf(there)))
 		s.Must(err)
 		s.Must(m.Start(s.Ctx, move.Options{}))
-		if s.kind() == testserver.ZooKeeper {
-			s.Must(fixture.ErrOf(s.zooKeeperAdmin().SetACL(s.Namespace+"/_coord/signpost", zk.DigestACL(zk.PermAll, "other", "user"), -1)))
+		if s.Server.Kind() == testserver.ZooKeeper {
+			s.Must(fixture.ErrOf(s.ZooKeeperClient().SetACL(s.Namespace+"/_coord/signpost", zk.DigestACL(zk.PermAll, "other", "user"), -1)))
 		} else {
-			here.limit(noAccess)
+			here.Limit(secured.NoAccess)
 		}
-		s.denied("a plain URL", fixture.ErrOf(s.tryOpen(s.url(here))), here.secret)
-		s.denied("a moving URL", fixture.ErrOf(s.TryOpenURL(pair(s.url(here), to.url(there)))), here.secret)
+		s.Denied("a plain URL", fixture.ErrOf(s.TryConnect(s.URLOf(here))), here.Secret)
+		s.Denied("a moving URL", fixture.ErrOf(s.TryOpenURL(pair(s.URLOf(here), to.URLOf(there)))), here.Secret)
 	})
 }

@@ -1,2 +1,3 @@
-// Package sessions checks that a minority of silent or dead hosts costs a session nothing.
+// Package sessions tests how sessions open, last and close: with mistyped addresses,
+// silent hosts and slow links, and on servers that are restored or wiped.
 package sessions

@@ -18,7 +18,7 @@ func (s scene) meter() func(prefix string, want int) int64 {
 	operator := s.OpenAt([]string{proxy.Addr()})
 	return func(prefix string, want int) int64 {
 		before := proxy.Stats()
-		if got := len(s.locks(operator, prefix)); got != want {
+		if got := len(s.Locks(operator, prefix)); got != want {
 			s.Fatalf("found %d locks at %s, want %d", got, prefix, want)
 		}
 		after := proxy.Stats()
@@ -32,9 +32,9 @@ func TestCostGrowsWithTheLocks(t *testing.T) {
 	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
 		s := newScene(t, testserver.Shared(t, kind))
 		cost := s.meter()
-		s.lockMany(s.Open(), "/few", *few)
+		s.LockMany(s.Open(), "/few", *few)
 		small := cost("/few", *few)
-		s.lockMany(s.Open(), "/all", 10**few)
+		s.LockMany(s.Open(), "/all", 10**few)
 		if large := cost("/all", 10**few); large > 15*small {
 			t.Errorf("ten times the locks cost %d bytes, against %d", large, small)
 		}
@@ -53,7 +53,7 @@ func TestNodesDataIsNotFetched(t *testing.T) {
 			// On etcd, an entry's name starts with hex digits too.
 			s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, fmt.Sprint("/app/c0ffee00-", i), make([]byte, size), coord.CreateParents)))
 		}
-		s.lock(session, "/app/lock")
+		s.LockAsHolder(session, "/app/lock")
 		if bytes := s.meter()("/", 1); bytes > size {
 			t.Errorf("one lock beside large nodes costs %d bytes", bytes)
 		}

@@ -1,4 +1,4 @@
-package interop
+package zookeeper
 
 import (
 	"errors"
@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // describe reads a node, and prints it as the peer's "get" does.
@@ -27,13 +27,14 @@ func TestCuratorSharesNodes(t *testing.T) {
 		"EPHEMERAL_SEQUENTIAL":  coord.Ephemeral | coord.Sequential,
 	} {
 		t.Run(mode, func(t *testing.T) {
-			s := newScene(t, testserver.ZooKeeper)
-			java, nodes := s.curator(), s.open().Nodes()
+			t.Parallel()
+			s := newScene(t, unreaped(t))
+			java, nodes := s.curator(), s.OpenWith().Nodes()
 			bothRead := func(path, data string, version int) {
 				t.Helper()
 				want := fmt.Sprintf("%s version=%d ephemeral=%t", data, version, option&coord.Ephemeral != 0)
-				equal(t, path+", to us", s.describe(nodes, path), want)
-				equal(t, path+", to Curator", java.do("get", path), want)
+				fixture.Equal(t, path+", to us", s.describe(nodes, path), want)
+				fixture.Equal(t, path+", to Curator", java.do("get", path), want)
 			}
 			const dir = "/config/50% off?/"
 
@@ -52,8 +53,8 @@ func TestCuratorSharesNodes(t *testing.T) {
 			want := strings.ReplaceAll(ours+","+theirs, dir, "")
 			children, err := nodes.Children(s.Ctx, dir)
 			s.Must(err)
-			equal(t, "the children, to us", strings.Join(children, ","), want)
-			equal(t, "the children, to Curator", java.do("children", strings.TrimSuffix(dir, "/")), want)
+			fixture.Equal(t, "the children, to us", strings.Join(children, ","), want)
+			fixture.Equal(t, "the children, to Curator", java.do("children", strings.TrimSuffix(dir, "/")), want)
 
 			s.Must(nodes.Delete(s.Ctx, theirs))
 			java.do("delete", ours)
@@ -63,7 +64,8 @@ func TestCuratorSharesNodes(t *testing.T) {
 }
 
 func TestWeWatchCuratorsNode(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java := s.curator()
 	steps := []struct {
 		seen string
@@ -74,12 +76,12 @@ func TestWeWatchCuratorsNode(t *testing.T) {
 		{"on", []string{"delete", "/flag"}},
 		{"absent", nil},
 	}
-	for node, err := range s.open().Nodes().Watch(s.Ctx, "/flag") {
+	for node, err := range s.OpenWith().Nodes().Watch(s.Ctx, "/flag") {
 		if errors.Is(err, coord.ErrNoNode) {
 			node.Data, err = []byte("absent"), nil
 		}
 		s.Must(err)
-		equal(t, "the node", string(node.Data), steps[0].seen)
+		fixture.Equal(t, "the node", string(node.Data), steps[0].seen)
 		if steps[0].next == nil {
 			return
 		}
@@ -91,8 +93,9 @@ func TestWeWatchCuratorsNode(t *testing.T) {
 
 // The names include those that would block Curator's own mutex for good.
 func TestOurLocksIgnoreCuratorsNodes(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
-	java, session := s.curator(), s.open()
+	t.Parallel()
+	s := newScene(t, unreaped(t))
+	java, session := s.curator(), s.OpenWith()
 	nodes := []struct{ path, mode string }{
 		{path, "PERSISTENT"},
 		{path + "/config", "PERSISTENT"},
@@ -107,13 +110,13 @@ func TestOurLocksIgnoreCuratorsNodes(t *testing.T) {
 	}
 	children := java.do("children", path)
 
-	s.start(s.ours(session.Mutex(path).TryLock)).mustSucceed().mustRelease()
-	leader := s.start(s.candidate(session.Election(path), ourID)).mustSucceed()
-	equal(t, "the candidates", s.participants(session.Election(path)), ourID)
-	leader.mustRelease()
+	s.Start(s.Ours(session.Mutex(path).TryLock)).MustSucceed().MustRelease()
+	leader := s.Start(s.Candidate(session.Election(path), ourID)).MustSucceed()
+	fixture.Equal(t, "the candidates", s.participants(session.Election(path)), ourID)
+	leader.MustRelease()
 
-	equal(t, "the children", java.do("children", path), children)
+	fixture.Equal(t, "the children", java.do("children", path), children)
 	for made, want := range before {
-		equal(t, made, java.do("get", made), want)
+		fixture.Equal(t, made, java.do("get", made), want)
 	}
 }

@@ -1,4 +1,4 @@
-package interop
+package zookeeper
 
 import (
 	"bufio"
@@ -139,7 +139,7 @@ func (c *curator) do(command ...string) string {
 }
 
 // party takes whatever the command takes.
-func (c *curator) party(command ...string) party {
+func (c *curator) party(command ...string) fixture.Party {
 	return func() (func() error, error) {
 		return func() error { return c.run("release") }, c.run(command...)
 	}

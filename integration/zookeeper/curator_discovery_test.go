@@ -1,4 +1,4 @@
-package interop
+package zookeeper
 
 import (
 	"encoding/json"
@@ -8,7 +8,6 @@ import (
 
 	"github.com/coord/coord/recipes/discovery"
 	"github.com/coord/coord/rig/fixture"
-	"github.com/coord/coord/rig/testserver"
 )
 
 const (
@@ -30,7 +29,7 @@ func javaInstance(id, payload string) discovery.Instance {
 }
 
 func (s scene) registry() *discovery.Registry {
-	registry, err := discovery.New(s.open(), services)
+	registry, err := discovery.New(s.OpenWith(), services)
 	s.Must(err)
 	return registry
 }
@@ -56,14 +55,15 @@ func (s scene) awaitInstances(want ...discovery.Instance) {
 }
 
 func TestJavaFindsOurInstances(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java, in := s.curator(), javaInstance("go-1", details)
 	g := s.register(in)
 	const listed = "go-1|192.0.2.7|8080|null|Details(application-1, api, {instance_status=UP})|1700000000123|DYNAMIC|true|http://192.0.2.7:8080"
-	equal(t, "Java's list", java.do("service.query", services, "api"), listed)
-	equal(t, "Java's services", java.do("service.names", services), "[api]")
+	fixture.Equal(t, "Java's list", java.do("service.query", services, "api"), listed)
+	fixture.Equal(t, "Java's services", java.do("service.names", services), "[api]")
 	provided := func() string { return java.do("service.provided", services, "api") }
-	equal(t, "what Java's provider has", provided(), listed)
+	fixture.Equal(t, "what Java's provider has", provided(), listed)
 
 	in.Port, in.SSLPort, in.URISpec = 0, 8443, "{scheme}://{address}:{ssl-port}/{[}x{]}"
 	in.Extra = map[string]json.RawMessage{"weight": json.RawMessage("3")}
@@ -89,7 +89,8 @@ func TestJavaFindsOurInstances(t *testing.T) {
 }
 
 func TestWeFindJavasInstances(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java := s.curator()
 	java.do("service.register", services, "a", "details", "DYNAMIC")
 	java.do("service.register", services, "b", "map", "STATIC")
@@ -110,9 +111,10 @@ func TestWeFindJavasInstances(t *testing.T) {
 }
 
 func TestWeStoreCuratorsBytesAndOneFieldMore(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	stored := func() string {
-		node, err := s.open().Nodes().Get(s.Ctx, services+"/api/a")
+		node, err := s.OpenWith().Nodes().Get(s.Ctx, services+"/api/a")
 		s.Must(err)
 		return string(node.Data)
 	}
@@ -126,7 +128,8 @@ func TestWeStoreCuratorsBytesAndOneFieldMore(t *testing.T) {
 }
 
 func TestJavaTakesAnIDOver(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	// Ours is cut off meanwhile, so that it does not matter how slow Java is.
 	proxy := fixture.Proxy(t, s.Server.Addr())
 	registry, err := discovery.New(s.OpenAt([]string{proxy.Addr()}), services)

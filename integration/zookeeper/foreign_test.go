@@ -1,4 +1,4 @@
-package interop
+package zookeeper
 
 import (
 	"bufio"
@@ -18,7 +18,7 @@ import (
 )
 
 // kazoo takes a lock in a Python process. testdata/kazoo_lock.py lists the arguments.
-func (s scene) kazoo(args ...string) party {
+func (s scene) kazoo(args ...string) fixture.Party {
 	python, modules := testserver.Python.Need(s), testserver.KazooPath.Need(s)
 	args = append([]string{"-B", filepath.Join("testdata", "kazoo_lock.py"), s.Server.Addr(), s.Namespace + path}, args...)
 	return func() (func() error, error) {
@@ -34,33 +34,26 @@ func (s scene) kazoo(args ...string) party {
 	}
 }
 
-func (s scene) stockZooKeeper() *zk.Conn {
-	s.Helper()
-	client, err := s.Server.ZooKeeperClient(s.Ctx)
-	s.Must(err)
-	s.Cleanup(client.Close)
-	return client
-}
-
 // waitsFor checks that our mutex is kept out until another client lets go.
-func (s scene) waitsFor(mutex coord.Mutex, holder *attempt) {
+func (s scene) waitsFor(mutex coord.Mutex, holder *fixture.Attempt) {
 	s.Helper()
 	s.WantErr(fixture.ErrOf(mutex.TryLock(s.Ctx)), coord.ErrLocked)
-	waiter := s.start(s.ours(mutex.Lock))
+	waiter := s.Start(s.Ours(mutex.Lock))
 	s.AwaitLine(mutex, 2)
-	waiter.mustWait()
-	holder.mustRelease()
-	waiter.mustSucceed().mustRelease()
+	waiter.MustWait()
+	holder.MustRelease()
+	waiter.MustSucceed().MustRelease()
 }
 
 func TestWeWaitForKazoo(t *testing.T) {
 	t.Parallel()
 	for _, args := range []string{"Lock ephemeral", "Lock persistent", "ReadLock ephemeral"} {
 		t.Run(args, func(t *testing.T) {
-			s := newScene(t, testserver.ZooKeeper)
-			session := s.open()
-			holder := s.start(s.kazoo(strings.Fields(args)...)).mustSucceed()
-			equal(t, "the holder", s.leader(session.Election(path)), "kazoo")
+			t.Parallel()
+			s := newScene(t, unreaped(t))
+			session := s.OpenWith()
+			holder := s.Start(s.kazoo(strings.Fields(args)...)).MustSucceed()
+			fixture.Equal(t, "the holder", s.Leader(session.Election(path)), "kazoo")
 
 			lock, err := rwlock.New(session, path)
 			s.Must(err)
@@ -76,13 +69,14 @@ func TestWeWaitForKazoo(t *testing.T) {
 }
 
 func TestKazooWaitsForUsIfGivenOurPattern(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
-	holder := s.start(s.ours(s.open().Mutex(path).Lock)).mustSucceed()
-	waiter := s.start(s.kazoo("Lock", "ephemeral", "-lock-", "-latch-", "__WRIT__", "__READ__"))
-	s.awaitEntries(path, 2)
-	waiter.mustWait()
-	holder.mustRelease()
-	waiter.mustSucceed().mustRelease()
+	t.Parallel()
+	s := newScene(t, unreaped(t))
+	holder := s.Start(s.Ours(s.OpenWith().Mutex(path).Lock)).MustSucceed()
+	waiter := s.Start(s.kazoo("Lock", "ephemeral", "-lock-", "-latch-", "__WRIT__", "__READ__"))
+	s.AwaitEntries(path, 2)
+	waiter.MustWait()
+	holder.MustRelease()
+	waiter.MustSucceed().MustRelease()
 }
 
 func TestWellKnownNamesStandInLineUnlessTheyAreData(t *testing.T) {
@@ -92,22 +86,23 @@ func TestWellKnownNamesStandInLineUnlessTheyAreData(t *testing.T) {
 		"read-", "write-", "__READ__", "__WRIT__", strings.Repeat("a", 32) + "__lock__",
 	} {
 		t.Run(prefix, func(t *testing.T) {
-			s := newScene(t, testserver.ZooKeeper)
-			session, client := s.open(), s.stockZooKeeper()
+			t.Parallel()
+			s := newScene(t, unreaped(t))
+			session, client := s.OpenWith(), s.ZooKeeperClient()
 			mutex, nodes := session.Mutex(path), session.Nodes()
 			s.Must(fixture.ErrOf(nodes.Create(s.Ctx, path+"/"+prefix, []byte("data"), coord.Sequential|coord.CreateParents)))
-			s.start(s.ours(mutex.TryLock)).mustSucceed().mustRelease()
+			s.Start(s.Ours(mutex.TryLock)).MustSucceed().MustRelease()
 			children, err := nodes.Children(s.Ctx, path)
 			s.Must(err)
-			equal(t, "the children", strings.Join(children, ","), prefix+"0000000000")
+			fixture.Equal(t, "the children", strings.Join(children, ","), prefix+"0000000000")
 
-			s.waitsFor(mutex, s.start(s.foreignEntry(client, prefix)).mustSucceed())
+			s.waitsFor(mutex, s.Start(s.foreignEntry(client, prefix)).MustSucceed())
 		})
 	}
 }
 
 // foreignEntry joins an empty line as a client with such names would.
-func (s scene) foreignEntry(client *zk.Conn, prefix string) party {
+func (s scene) foreignEntry(client *zk.Conn, prefix string) fixture.Party {
 	return func() (func() error, error) {
 		made, err := client.Create(s.Namespace+path+"/"+prefix, nil, zk.FlagEphemeralSequential, zk.WorldACL(zk.PermAll))
 		return func() error { return client.Delete(made, -1) }, err
@@ -115,11 +110,12 @@ func (s scene) foreignEntry(client *zk.Conn, prefix string) party {
 }
 
 func TestAForeignNameThatComesBackIsANewEntry(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
-	session, client := s.open(), s.stockZooKeeper()
+	t.Parallel()
+	s := newScene(t, unreaped(t))
+	session, client := s.OpenWith(), s.ZooKeeperClient()
 	for range 2 {
 		s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, path, nil, coord.CreateParents)))
-		s.waitsFor(session.Mutex(path), s.start(s.foreignEntry(client, "lock-")).mustSucceed())
+		s.waitsFor(session.Mutex(path), s.Start(s.foreignEntry(client, "lock-")).MustSucceed())
 		s.Must(session.Nodes().Delete(s.Ctx, path))
 	}
 }

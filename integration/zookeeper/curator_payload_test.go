@@ -1,4 +1,4 @@
-package interop
+package zookeeper
 
 import (
 	"encoding/json"
@@ -6,12 +6,13 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/coord/coord/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
 )
 
 // Curator casts a payload to the class that its program has declared, so to read it as an Object is not enough.
 func TestJavaReadsThePayloadsThatTheManualShows(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	manual, err := os.ReadFile("../../docs/discovery.md")
 	s.Must(err)
 	shown := map[string]string{}
@@ -29,7 +30,7 @@ func TestJavaReadsThePayloadsThatTheManualShows(t *testing.T) {
 		}
 		in.Payload = json.RawMessage(shown[c.class])
 		s.Must(g.Update(s.Ctx, in))
-		equal(t, "Java's "+c.class, java.do("service.payload", services, in.ID, "java."+c.pkg+"."+c.class), c.want)
+		fixture.Equal(t, "Java's "+c.class, java.do("service.payload", services, in.ID, "java."+c.pkg+"."+c.class), c.want)
 	}
 	in.Payload = json.RawMessage("5")
 	s.Must(g.Update(s.Ctx, in))

@@ -1,4 +1,4 @@
-package interop
+package zookeeper
 
 import (
 	"fmt"
@@ -12,7 +12,6 @@ import (
 	"github.com/coord/coord/recipes/group"
 	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/rig/fixture"
-	"github.com/coord/coord/rig/testserver"
 )
 
 // awaitValue reads a watch until it yields what prints as want.
@@ -29,29 +28,31 @@ func awaitValue[T any](s scene, watch iter.Seq2[T, error], want string) {
 }
 
 func TestCuratorSharedCount(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java := s.curator()
-	count, err := counter.New[int32](s.open(), path)
+	count, err := counter.New[int32](s.OpenWith(), path)
 	s.Must(err)
 
 	s.Must(count.Set(s.Ctx, 258))
-	equal(t, "the count, to Curator", java.do("count.get", path), "258")
-	set := s.startCall(func() error { return java.run("count.set", path, "-70000") })
+	fixture.Equal(t, "the count, to Curator", java.do("count.get", path), "258")
+	set := s.StartCall(func() error { return java.run("count.set", path, "-70000") })
 	awaitValue(s, count.Watch(s.Ctx), "-70000")
-	set.mustSucceed()
+	set.MustSucceed()
 	_, err = count.Add(s.Ctx, -1)
 	s.Must(err)
 	fixture.AwaitEqual(s.Within(patience), "the count, to Curator", "-70001", func() string { return java.do("count.get", path) })
 }
 
 func TestCuratorAtomicLong(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java := s.curator()
-	long, err := counter.New[int64](s.open(), path)
+	long, err := counter.New[int64](s.OpenWith(), path)
 	s.Must(err)
 
 	const rounds, ourStep, theirStep = 25, -1 << 40, 3
-	theirs := s.startCall(func() (err error) {
+	theirs := s.StartCall(func() (err error) {
 		for i := 0; i < rounds && err == nil; i++ {
 			err = java.run("long.add", path, strconv.Itoa(theirStep))
 		}
@@ -61,19 +62,19 @@ func TestCuratorAtomicLong(t *testing.T) {
 		_, err := long.Add(s.Ctx, ourStep)
 		s.Must(err)
 	}
-	theirs.mustSucceed()
+	theirs.MustSucceed()
 
 	const want int64 = rounds * (ourStep + theirStep)
 	got, err := long.Get(s.Ctx)
 	s.Must(err)
-	equal(t, "the sum, to us", got, want)
-	equal(t, "the sum, to Curator", java.do("long.add", path, "0"), strconv.FormatInt(want, 10))
+	fixture.Equal(t, "the sum, to us", got, want)
+	fixture.Equal(t, "the sum, to Curator", java.do("long.add", path, "0"), strconv.FormatInt(want, 10))
 }
 
 // An ourQueue is any of the three kinds. A rank is a priority, or a due time in epoch milliseconds.
 type ourQueue struct {
 	put  func(item string, rank int64) error
-	take party // its release acknowledges
+	take fixture.Party // its release acknowledges
 	last *queue.Item
 }
 
@@ -81,7 +82,7 @@ const queueLocks = path + "-locks"
 
 func (s scene) queue(kind string) *ourQueue {
 	s.Helper()
-	session := s.open()
+	session := s.OpenWith()
 	fifo, err := queue.NewFIFO(session, path)
 	s.Must(err)
 	priority, err := queue.NewPriority(session, path)
@@ -128,60 +129,64 @@ func TestCuratorQueues(t *testing.T) {
 			return ours
 		}
 		t.Run(kind+" to us", func(t *testing.T) {
-			s := newScene(t, testserver.ZooKeeper)
+			t.Parallel()
+			s := newScene(t, unreaped(t))
 			ours := fill(s)
 			for _, i := range test.order {
-				s.start(ours.take).mustSucceed().mustRelease()
-				equal(t, "the item", string(ours.last.Data), items[i])
+				s.Start(ours.take).MustSucceed().MustRelease()
+				fixture.Equal(t, "the item", string(ours.last.Data), items[i])
 			}
-			s.start(ours.take).mustWait()
+			s.Start(ours.take).MustWait()
 		})
 		t.Run(kind+" to Curator", func(t *testing.T) {
-			s := newScene(t, testserver.ZooKeeper)
+			t.Parallel()
+			s := newScene(t, unreaped(t))
 			fill(s)
 			java := s.curator()
 			java.do("queue.consume", path, kind, queueLocks)
 			for _, i := range test.order {
-				equal(t, "the item", java.do("event"), items[i])
+				fixture.Equal(t, "the item", java.do("event"), items[i])
 				java.do("proceed")
 			}
-			s.startCall(func() error { return java.run("event") }).mustWait()
+			s.StartCall(func() error { return java.run("event") }).MustWait()
 		})
 	}
 }
 
 func TestCuratorConsumerSharesAQueue(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	ours, java := s.queue("fifo"), s.curator()
 	s.Must(ours.put("first", 0))
 	s.Must(ours.put("second", 0))
 
-	first := s.start(ours.take).mustSucceed()
+	first := s.Start(ours.take).MustSucceed()
 	java.do("queue.consume", path, "fifo", queueLocks)
-	equal(t, "Curator's item while we have the first", java.do("event"), "second")
-	first.mustRelease()
+	fixture.Equal(t, "Curator's item while we have the first", java.do("event"), "second")
+	first.MustRelease()
 
-	second := s.start(ours.take).mustWait()
+	second := s.Start(ours.take).MustWait()
 	java.do("close")
-	second.mustSucceed()
-	equal(t, "the item that Curator abandoned", string(ours.last.Data), "second")
+	second.MustSucceed()
+	fixture.Equal(t, "the item that Curator abandoned", string(ours.last.Data), "second")
 }
 
 func TestCuratorBarrier(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java := s.curator()
-	ours, err := barrier.New(s.open(), path)
+	ours, err := barrier.New(s.OpenWith(), path)
 	s.Must(err)
 
 	s.Must(ours.Set(s.Ctx))
-	waiter := s.startCall(func() error { return java.run("barrier.wait", path) }).mustWait()
+	waiter := s.StartCall(func() error { return java.run("barrier.wait", path) }).MustWait()
 	s.Must(ours.Remove(s.Ctx))
-	waiter.mustSucceed()
+	waiter.MustSucceed()
 
 	java.do("barrier.set", path)
-	waiter = s.startCall(func() error { return ours.Wait(s.Ctx) }).mustWait()
+	waiter = s.StartCall(func() error { return ours.Wait(s.Ctx) }).MustWait()
 	java.do("barrier.remove", path)
-	waiter.mustSucceed()
+	waiter.MustSucceed()
 }
 
 func TestCuratorDoubleBarrier(t *testing.T) {
@@ -192,12 +197,13 @@ func TestCuratorDoubleBarrier(t *testing.T) {
 		first, second int
 	}{{"ours first", 0, 1}, {"theirs first", 1, 0}} {
 		t.Run(test.name, func(t *testing.T) {
-			s := newScene(t, testserver.ZooKeeper)
-			double, err := barrier.NewDouble(s.open(), path, 2)
+			t.Parallel()
+			s := newScene(t, unreaped(t))
+			double, err := barrier.NewDouble(s.OpenWith(), path, 2)
 			s.Must(err)
 			for range 3 {
 				java := s.curator()
-				members := []party{
+				members := []fixture.Party{
 					func() (func() error, error) {
 						member, err := double.Enter(s.Ctx)
 						return func() error { return member.Leave(s.Ctx) }, err
@@ -206,23 +212,24 @@ func TestCuratorDoubleBarrier(t *testing.T) {
 						return func() error { return java.run("barrier.leave", path, "2") }, java.run("barrier.enter", path, "2")
 					},
 				}
-				first := s.start(members[test.first])
-				s.awaitEntries(path, 1)
-				first.mustWait()
-				second := s.start(members[test.second]).mustSucceed()
-				leaving := s.startCall(first.mustSucceed().release).mustWait()
-				second.mustRelease()
-				leaving.mustSucceed()
-				equal(t, "what is left", java.do("children", path), "")
+				first := s.Start(members[test.first])
+				s.AwaitEntries(path, 1)
+				first.MustWait()
+				second := s.Start(members[test.second]).MustSucceed()
+				leaving := s.StartCall(first.MustSucceed().Release).MustWait()
+				second.MustRelease()
+				leaving.MustSucceed()
+				fixture.Equal(t, "what is left", java.do("children", path), "")
 			}
 		})
 	}
 }
 
 func TestCuratorGroup(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java := s.curator()
-	ours, err := group.New(s.open(), path)
+	ours, err := group.New(s.OpenWith(), path)
 	s.Must(err)
 	weSee := func(want map[string][]byte) {
 		t.Helper()

@@ -1,4 +1,4 @@
-package interop
+package zookeeper
 
 import (
 	"fmt"
@@ -8,12 +8,13 @@ import (
 	"github.com/coord/coord/recipes/multilock"
 	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/recipes/semaphore"
-	"github.com/coord/coord/rig/testserver"
+	"github.com/coord/coord/rig/fixture"
 )
 
 func TestCuratorSemaphoreFollowsTheSameCount(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
-	java, session := s.curator(), s.open()
+	t.Parallel()
+	s := newScene(t, unreaped(t))
+	java, session := s.curator(), s.OpenWith()
 	size, err := counter.New[int32](session, "/size")
 	s.Must(err)
 	s.Must(size.Set(s.Ctx, 1))
@@ -24,19 +25,20 @@ func TestCuratorSemaphoreFollowsTheSameCount(t *testing.T) {
 		return func() error { return hold.Release() }, err
 	}
 
-	s.start(acquire).mustSucceed()
-	theirs := s.start(java.party("semaphore.following", path, "/size")).mustWait()
+	s.Start(acquire).MustSucceed()
+	theirs := s.Start(java.party("semaphore.following", path, "/size")).MustWait()
 	s.Must(size.Set(s.Ctx, 2))
-	theirs.mustSucceed()
-	ours := s.start(acquire).mustWait()
+	theirs.MustSucceed()
+	ours := s.Start(acquire).MustWait()
 	java.do("count.set", "/size", "3")
-	ours.mustSucceed()
+	ours.MustSucceed()
 }
 
 func TestCuratorMultiLockOfReadWriteLocks(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
-	java, session := s.curator(), s.open()
-	lock := func(reads, writes []string) party {
+	t.Parallel()
+	s := newScene(t, unreaped(t))
+	java, session := s.curator(), s.OpenWith()
+	lock := func(reads, writes []string) fixture.Party {
 		m, err := multilock.NewReadWrite(session, reads, writes)
 		s.Must(err)
 		return func() (func() error, error) {
@@ -44,20 +46,21 @@ func TestCuratorMultiLockOfReadWriteLocks(t *testing.T) {
 			return func() error { return hold.Release() }, err
 		}
 	}
-	theirs := s.start(java.party("multilock", "/a", "/b")).mustSucceed() // It reads /a and writes /b.
-	s.start(lock([]string{"/a"}, []string{"/c"})).mustSucceed().mustRelease()
-	ours := s.start(lock([]string{"/a", "/b"}, nil)).mustWait()
-	theirs.mustRelease()
-	ours.mustSucceed()
-	theirs = s.start(java.party("multilock", "/a", "/b")).mustWait()
-	ours.mustRelease()
-	theirs.mustSucceed()
+	theirs := s.Start(java.party("multilock", "/a", "/b")).MustSucceed() // It reads /a and writes /b.
+	s.Start(lock([]string{"/a"}, []string{"/c"})).MustSucceed().MustRelease()
+	ours := s.Start(lock([]string{"/a", "/b"}, nil)).MustWait()
+	theirs.MustRelease()
+	ours.MustSucceed()
+	theirs = s.Start(java.party("multilock", "/a", "/b")).MustWait()
+	ours.MustRelease()
+	theirs.MustSucceed()
 }
 
 func TestCuratorTakesOurBatch(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java := s.curator()
-	ours, err := queue.NewFIFO(s.open(), path)
+	ours, err := queue.NewFIFO(s.OpenWith(), path)
 	s.Must(err)
 	var items [][]byte
 	for i := range 25 { // Nodes then have several.
@@ -66,28 +69,29 @@ func TestCuratorTakesOurBatch(t *testing.T) {
 	s.Must(ours.PutAll(s.Ctx, items))
 	java.do("queue.consume", path, "fifo", queueLocks)
 	for _, item := range items {
-		equal(t, "the item", java.do("event"), string(item))
+		fixture.Equal(t, "the item", java.do("event"), string(item))
 		java.do("proceed")
 	}
 }
 
 func TestCuratorSharesABoundedQueue(t *testing.T) {
-	s := newScene(t, testserver.ZooKeeper)
+	t.Parallel()
+	s := newScene(t, unreaped(t))
 	java := s.curator()
-	ours, err := queue.NewFIFO(s.open(), path, queue.WithLimit(1))
+	ours, err := queue.NewFIFO(s.OpenWith(), path, queue.WithLimit(1))
 	s.Must(err)
 	ack := func(want string) {
 		t.Helper()
 		item, err := ours.Take(s.Ctx)
 		s.Must(err)
-		equal(t, "the item", string(item.Data), want)
+		fixture.Equal(t, "the item", string(item.Data), want)
 		s.Must(item.Ack(s.Ctx))
 	}
 
-	equal(t, "Curator's put", java.do("queue.offer", path, "theirs", "1"), "true")
-	put := s.startCall(func() error { return ours.Put(s.Ctx, []byte("ours")) }).mustWait()
+	fixture.Equal(t, "Curator's put", java.do("queue.offer", path, "theirs", "1"), "true")
+	put := s.StartCall(func() error { return ours.Put(s.Ctx, []byte("ours")) }).MustWait()
 	ack("theirs")
-	put.mustSucceed()
-	equal(t, "Curator's put to a full queue", java.do("queue.offer", path, "too many", "1"), "false")
+	put.MustSucceed()
+	fixture.Equal(t, "Curator's put to a full queue", java.do("queue.offer", path, "too many", "1"), "false")
 	ack("ours")
 }
