@@ -18,7 +18,6 @@ import (
 )
 
 func (a *app) locksCommand() *cobra.Command {
-	var watch, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "locks [PREFIX]",
 		Short: "Show every lock, election and semaphore at or below a path",
@@ -29,29 +28,11 @@ PREFIX, "/" by default. An age counts from when that entry joined the line.
 		Example: `  coord locks
   coord locks /jobs --json`,
 		Args: optionalPath,
-		RunE: func(_ *cobra.Command, args []string) error {
-			prefix := pathIn(args)
-			show := func(locks []coord.LockInfo) error { return printLocks(prefix, locks) }
-			if asJSON {
-				show = printLocksJSON
-			}
-			if watch {
-				return a.withSession(func(ctx context.Context, s coord.Session) error {
-					poll := func(ctx context.Context) iter.Seq2[[]coord.LockInfo, error] { return pollLocks(ctx, s, prefix) }
-					return follow(ctx, s, poll, dated(!asJSON, show))
-				}, retryForever, tellingOfRebuffs)
-			}
-			return a.withSession(func(ctx context.Context, s coord.Session) error {
-				locks, err := s.Locks(ctx, prefix)
-				if err != nil {
-					return err
-				}
-				return show(locks)
-			})
-		},
 	}
-	cmd.Flags().BoolVar(&watch, "watch", false, "show them again when they have changed, until interrupted")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one line of JSON for each listing")
+	read := func(ctx context.Context, s coord.Session, prefix string) ([]coord.LockInfo, error) {
+		return s.Locks(ctx, prefix)
+	}
+	listing[[]coord.LockInfo]{read, pollLocks, printLocks, printLocksJSON}.serve(a, cmd)
 	return cmd
 }
 

@@ -17,33 +17,12 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	var watch, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "status PATH",
 		Short: "Show the holders and waiters of a lock, an election or a semaphore",
 		Args:  pathAnd(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			path, show := pathIn(args), printStatus
-			if asJSON {
-				show = printJSON[status]
-			}
-			if watch {
-				return a.withSession(func(ctx context.Context, s coord.Session) error {
-					watch := func(ctx context.Context) iter.Seq2[status, error] { return watchStatus(ctx, s, path) }
-					return follow(ctx, s, watch, dated(!asJSON, show))
-				}, retryForever, tellingOfRebuffs)
-			}
-			return a.withSession(func(ctx context.Context, s coord.Session) error {
-				now, err := readStatus(ctx, s, path)
-				if err != nil {
-					return err
-				}
-				return show(now)
-			})
-		},
 	}
-	cmd.Flags().BoolVar(&watch, "watch", false, "show them again at each change, until interrupted")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one line of JSON for each listing")
+	listing[status]{readStatus, watchStatus, printStatus, printJSON[status]}.serve(a, cmd)
 	return cmd
 }
 
@@ -169,7 +148,7 @@ func signalChanges(ctx context.Context, line coord.Mutex, changed chan<- struct{
 	return nil
 }
 
-func printStatus(now status) error {
+func printStatus(_ string, now status) error {
 	if len(now) == 0 {
 		_, err := fmt.Println("free")
 		return err

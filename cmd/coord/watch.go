@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/core"
 )
@@ -17,6 +19,44 @@ var tellingOfRebuffs = coord.WithHook(func(_ context.Context, e coord.Event) {
 		warn(fmt.Errorf("%w; trying again", e.Err))
 	}
 })
+
+// A listing is what a command shows about a path: once, or with --watch whenever it has changed.
+type listing[T any] struct {
+	read      func(ctx context.Context, s coord.Session, path string) (T, error)
+	watch     func(ctx context.Context, s coord.Session, path string) iter.Seq2[T, error]
+	printText func(path string, state T) error
+	printJSON func(state T) error
+}
+
+// serve gives a command the listing's flags, and makes it show the listing.
+func (l listing[T]) serve(a *app, cmd *cobra.Command) {
+	watch := cmd.Flags().Bool("watch", false, "show them again when they have changed, until interrupted")
+	asJSON := cmd.Flags().Bool("json", false, "print one line of JSON for each listing")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		path := pathIn(args)
+		show := func(state T) error {
+			switch {
+			case *asJSON:
+				return l.printJSON(state)
+			case *watch:
+				fmt.Println("--", time.Now().Format(time.DateTime))
+			}
+			return l.printText(path, state)
+		}
+		if *watch {
+			return a.withSession(func(ctx context.Context, s coord.Session) error {
+				return follow(ctx, s, func(ctx context.Context) iter.Seq2[T, error] { return l.watch(ctx, s, path) }, show)
+			}, retryForever, tellingOfRebuffs)
+		}
+		return a.withSession(func(ctx context.Context, s coord.Session) error {
+			state, err := l.read(ctx, s, path)
+			if err != nil {
+				return err
+			}
+			return show(state)
+		})
+	}
+}
 
 // follow shows each state of something until ctx ends. That end is a success
 // only if the last state shown can be trusted.
@@ -55,16 +95,6 @@ func follow[T any](ctx context.Context, s coord.Session, watch func(context.Cont
 		return fmt.Errorf("no server answers: %w", ctx.Err())
 	}
 	return nil
-}
-
-// dated puts the time before whatever show prints, if that is wanted.
-func dated[T any](wanted bool, show func(T) error) func(T) error {
-	return func(state T) error {
-		if wanted {
-			fmt.Println("--", time.Now().Format(time.DateTime))
-		}
-		return show(state)
-	}
 }
 
 // inBackground runs f until stop, which cancels its context and waits for it.
