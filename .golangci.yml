@@ -41,6 +41,7 @@ linters:
             - ${base-path}/internal/core/*.go
             - ${base-path}/internal/moving/*.go
             - ${base-path}/internal/names/*.go
+            - ${base-path}/internal/port/*.go
             - ${base-path}/internal/rules/*.go
             - ${base-path}/internal/setup/*.go
             - ${base-path}/internal/signpost/*.go

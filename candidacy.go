@@ -110,7 +110,7 @@ func (c *candidacy) awaitAide() {
 // beginTerm waits until it is safe to lead on head. It calls begun under c.mu, as
 // the term comes into view.
 func (c *candidacy) beginTerm(head *core.Hold, begun func()) (*core.Hold, error) {
-	term, err := head.Term(c.ctx, c.rideOut)
+	term, err := core.BeginTerm(c.ctx, head, c.rideOut)
 	if err != nil {
 		return nil, err
 	}

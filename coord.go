@@ -133,17 +133,25 @@ func open(ctx context.Context, opts []Option, sidesOf func(setup.Settings) ([]se
 	if err != nil {
 		return nil, err
 	}
-	return session{s}, nil
+	return session{s.Seal(), s}, nil
 }
 
-type session struct{ *core.Session }
+// A session embeds nothing that has exported methods, so a type assertion finds only those of Session.
+type session struct {
+	core.Seal
+	core *core.Session
+}
 
-func (s session) Nodes() Nodes { return nodes{s.Session} }
+func (s session) Timeout() time.Duration { return s.core.Timeout() }
 
-func (s session) State() State { return State(s.Session.State()) }
+func (s session) Close() error { return s.core.Close() }
+
+func (s session) Nodes() Nodes { return nodes{s.core} }
+
+func (s session) State() State { return State(s.core.State()) }
 
 func (s session) States(ctx context.Context) iter.Seq[State] {
-	states := s.Session.States(ctx)
+	states := s.core.States(ctx)
 	return func(yield func(State) bool) {
 		states(func(state core.State) bool { return yield(State(state)) })
 	}

@@ -29,17 +29,17 @@ type Election interface {
 }
 
 // An ElectionOption configures an [Election].
-type ElectionOption func(*core.Claim)
+type ElectionOption func(*core.ElectionConfig)
 
 // WithLockMarker names a candidate's entry as a lock's is named. On ZooKeeper,
 // use it to stand against Curator's LeaderSelector; the default suits Curator's
 // LeaderLatch. Clients of this package exclude each other either way.
 func WithLockMarker() ElectionOption {
-	return func(c *core.Claim) { c.Kind = driver.Lock }
+	return core.ElectionOption(func(c *core.Claim) { c.Kind = driver.Lock })
 }
 
 func (s session) Election(path string, opts ...ElectionOption) Election {
-	return election{newLine(s.Session, core.Claim{Path: path, Kind: driver.Latch, Role: core.Leader}, opts)}
+	return election{newLine(s.core, core.Claim{Path: path, Kind: driver.Latch, Role: core.Leader}, opts)}
 }
 
 type election struct{ line }

@@ -98,7 +98,7 @@ func (l *LeaderLatch) round() error {
 			return err
 		}
 		l.lead(term)
-		if !term.SteppedDown() {
+		if !core.SteppedDown(term) {
 			last = term
 			return nil
 		}
@@ -116,7 +116,7 @@ func vacate(head *core.Hold) {
 // handOver lets a move go on as soon as the program has stopped. It says so by releasing the
 // term, which is nil if the last one ended in a suspension or there has been none.
 func (l *LeaderLatch) handOver(head, term *core.Hold) {
-	if !head.HandsOver() {
+	if !core.HandsOver(head) {
 		return
 	}
 	l.c.mu.Lock()
@@ -146,7 +146,7 @@ func (l *LeaderLatch) lead(term *core.Hold) {
 		}
 	})
 	<-term.Context().Done()
-	if !term.HandsOver() { // A move waits for the program to say that it has stopped.
+	if !core.HandsOver(term) { // A move waits for the program to say that it has stopped.
 		_ = term.Release()
 	}
 	if announced && l.cfg.OnDeposed != nil {
@@ -224,7 +224,7 @@ func (l *LeaderLatch) CloseWith(mode CloseMode) error {
 	c.mu.Unlock()
 
 	if term != nil {
-		term.Interrupt(ErrClosed)
+		core.Interrupt(term, ErrClosed)
 	}
 	if !listening {
 		<-c.done

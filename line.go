@@ -8,6 +8,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/rules"
 )
 
@@ -21,14 +22,8 @@ type line struct {
 	err   error // what is wrong with the claim
 }
 
-func newLine[O ~func(*core.Claim)](s *core.Session, claim core.Claim, opts []O) line {
-	for _, opt := range opts {
-		if opt == nil {
-			return line{err: invalid("an option is nil")}
-		}
-		opt(&claim)
-	}
-	err := claim.Check()
+func newLine[Config core.LockConfig | core.ElectionConfig, O ~func(*Config)](s *core.Session, claim core.Claim, opts []O) line {
+	err := core.Configure(&claim, opts)
 	return line{s, claim, err}
 }
 
@@ -58,7 +53,7 @@ func (l line) participants(ctx context.Context, limit int) ([]Participant, error
 }
 
 func (l line) list(limit int) core.Query[[]Participant] {
-	return func(ctx context.Context, lease driver.Lease) ([]Participant, error) {
+	return func(ctx context.Context, lease port.Lease) ([]Participant, error) {
 		entries, err := lease.List(ctx, l.claim.Path, limit)
 		if err != nil {
 			return nil, err
@@ -75,7 +70,7 @@ func (l line) list(limit int) core.Query[[]Participant] {
 
 // observe follows the first participants, up to limit.
 func (l line) observe(ctx context.Context, limit int) iter.Seq2[[]Participant, error] {
-	watch := func(ctx context.Context, lease driver.Lease) (driver.Signal, error) {
+	watch := func(ctx context.Context, lease port.Lease) (driver.Signal, error) {
 		return lease.WatchLine(ctx, l.claim.Path)
 	}
 	return func(yield func([]Participant, error) bool) {

@@ -42,8 +42,8 @@ type Mutex interface {
 	sealed()
 }
 
-// A Hold is a lock or a term of leadership, for as long as it lasts. It is safe
-// for concurrent use.
+// A Hold is a lock, a permit, a term of leadership, a queue's item or the stay of a presence,
+// for as long as it lasts. Any of them can fence a write. It is safe for concurrent use.
 type Hold interface {
 	// Context ends when the hold is released or lost; on loss, [context.Cause]
 	// matches ErrLost. It has the values of the context that asked for the hold,
@@ -66,7 +66,7 @@ type Hold interface {
 	core.Held
 }
 
-// Combine makes one hold of several, which must be those of locks, semaphores or terms.
+// Combine makes one hold of several, which may be of any kinds.
 // It ends as soon as any of them does, and releasing it releases them all. Its token is
 // the first one's, its context re-enters each lock, and [IfHeld] checks each.
 func Combine(holds ...Hold) (Hold, error) {
@@ -76,9 +76,6 @@ func Combine(holds ...Hold) (Hold, error) {
 			return nil, invalid("a hold is nil")
 		}
 		held[i] = hold
-	}
-	if err := core.CheckLocks(held); err != nil {
-		return nil, err
 	}
 	if len(held) == 0 {
 		return nil, invalid("there are no holds to combine")
@@ -98,12 +95,12 @@ type Participant struct {
 }
 
 // A LockOption configures a [Mutex].
-type LockOption func(*core.Claim)
+type LockOption func(*core.LockConfig)
 
 // WithID sets the text, of up to 1,024 bytes, by which others see this
 // participant. The default is host:pid. It has no bearing on who owns the lock.
 func WithID(id string) LockOption {
-	return func(c *core.Claim) { c.ID = id }
+	return core.LockOption(func(c *core.Claim) { c.ID = id })
 }
 
 var processID = sync.OnceValue(func() string {
@@ -112,7 +109,7 @@ var processID = sync.OnceValue(func() string {
 })
 
 func (s session) Mutex(path string, opts ...LockOption) Mutex {
-	return mutex{newLine(s.Session, core.Claim{Path: path, Kind: driver.Lock, Role: core.Locker, ID: processID()}, opts)}
+	return mutex{newLine(s.core, core.Claim{Path: path, Kind: driver.Lock, Role: core.Locker, ID: processID()}, opts)}
 }
 
 type mutex struct{ line }

@@ -3,13 +3,12 @@ package coord
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 
-	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 )
 
 // MaxDataSize is the most bytes that can be written to a node. A larger value
@@ -80,25 +79,11 @@ type nodes struct{ s *core.Session }
 
 func (nodes) sealed() {}
 
-func treeOf(lease driver.Lease) (driver.Nodes, error) {
-	tree, ok := driver.As[driver.Nodes](lease)
-	if !ok {
-		return nil, fmt.Errorf("coord: this backend has no data nodes: %w", errors.ErrUnsupported)
-	}
-	return tree, nil
-}
-
-// A nodeQuery is a method of driver.Nodes that changes nothing.
-type nodeQuery[T any] func(tree driver.Nodes, ctx context.Context, path string) (T, error)
+// A nodeQuery is a method of port.Lease that changes nothing.
+type nodeQuery[T any] func(lease port.Lease, ctx context.Context, path string) (T, error)
 
 func (q nodeQuery[T]) at(path string) core.Query[T] {
-	return func(ctx context.Context, lease driver.Lease) (result T, err error) {
-		tree, err := treeOf(lease)
-		if err != nil {
-			return result, err
-		}
-		return q(tree, ctx, path)
-	}
+	return func(ctx context.Context, lease port.Lease) (T, error) { return q(lease, ctx, path) }
 }
 
 func readNode[T any](ctx context.Context, n nodes, op, path string, q nodeQuery[T]) (result T, err error) {
@@ -110,7 +95,7 @@ func readNode[T any](ctx context.Context, n nodes, op, path string, q nodeQuery[
 }
 
 func (n nodes) Get(ctx context.Context, path string) (Node, error) {
-	node, err := readNode(ctx, n, "get", path, driver.Nodes.Get)
+	node, err := readNode(ctx, n, "get", path, port.Lease.Get)
 	return Node(node), err
 }
 
@@ -123,7 +108,7 @@ func (n nodes) Exists(ctx context.Context, path string) (bool, error) {
 }
 
 func (n nodes) Children(ctx context.Context, path string) ([]string, error) {
-	children, err := readNode(ctx, n, "list", path, driver.Nodes.Children)
+	children, err := readNode(ctx, n, "list", path, port.Lease.Children)
 	slices.Sort(children)
 	return children, err
 }

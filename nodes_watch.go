@@ -10,12 +10,13 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 )
 
 func (n nodes) Watch(ctx context.Context, path string) iter.Seq2[Node, error] {
 	return nodeWatch[driver.Node, Node]{
-		arm:  driver.Nodes.WatchNode,
-		read: driver.Nodes.Get,
+		arm:  port.Lease.WatchNode,
+		read: port.Lease.Get,
 		equal: func(a, b driver.Node) bool {
 			return a.Created == b.Created && a.Version == b.Version && a.Owned == b.Owned && bytes.Equal(a.Data, b.Data)
 		},
@@ -28,9 +29,9 @@ func (n nodes) Watch(ctx context.Context, path string) iter.Seq2[Node, error] {
 
 func (n nodes) WatchChildren(ctx context.Context, path string) iter.Seq2[[]string, error] {
 	return nodeWatch[[]string, []string]{
-		arm: driver.Nodes.WatchChildren,
-		read: func(tree driver.Nodes, ctx context.Context, path string) ([]string, error) {
-			children, err := tree.Children(ctx, path)
+		arm: port.Lease.WatchChildren,
+		read: func(lease port.Lease, ctx context.Context, path string) ([]string, error) {
+			children, err := lease.Children(ctx, path)
 			slices.Sort(children)
 			return children, err
 		},
@@ -49,7 +50,7 @@ type nodeWatch[T, Out any] struct {
 
 func (w nodeWatch[T, Out]) follow(ctx context.Context, s *core.Session, path string) iter.Seq2[Out, error] {
 	path, pathErr := names.Clean(path)
-	read := func(ctx context.Context, lease driver.Lease) (*T, error) {
+	read := func(ctx context.Context, lease port.Lease) (*T, error) {
 		value, err := w.read.at(path)(ctx, lease)
 		if errors.Is(err, ErrNoNode) {
 			return nil, nil //nolint:nilnil // Absence is one of the states to follow.

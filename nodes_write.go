@@ -10,6 +10,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 )
 
 // A CreateOption changes what [Nodes] Create makes. With none, it is one node
@@ -35,6 +36,12 @@ type conditions struct {
 	holds   []core.Held
 }
 
+// step returns a write under the conditions. It copies the data, since a request that outlives
+// its call must not see later changes.
+func (c conditions) step(action driver.Action, path string, data []byte) driver.Step {
+	return driver.Step{Action: action, Path: path, Data: bytes.Clone(data), Version: c.version, Created: c.created}
+}
+
 // IfVersion makes a write fail with ErrBadVersion unless the node has that version. A node
 // that is deleted and made again starts at version zero, so prefer [IfUnchanged].
 func IfVersion(version int64) Condition {
@@ -57,7 +64,7 @@ func IfVersion(version int64) Condition {
 // before the write, which misses only a node that is made again within that round trip.
 func IfUnchanged(node Node) Condition {
 	return func(c *conditions) error {
-		created := cmp.Or(node.Created, core.Implied)
+		created := cmp.Or(node.Created, port.Implied)
 		if c.created != 0 && c.created != created {
 			return invalid("IfUnchanged is given two different nodes")
 		}
@@ -66,9 +73,12 @@ func IfUnchanged(node Node) Condition {
 	}
 }
 
-// IfHeld makes a write fail with ErrLost unless a hold of the same session still
-// owns its lock. So a holder that was paused past its lease cannot overwrite its
-// successor's data. The hold must be a lock's, a semaphore's or a term's.
+// IfHeld makes a write fail with ErrLost unless a hold of the same session still lasts on the
+// server. So a holder that was paused past its lease cannot overwrite its successor's data.
+//
+// A hold on a node is that of a queue's item, a presence or a member. A later owner of the same
+// node has another hold. Such a hold needs a backend with transactions, and a write that it
+// fences can have at most four holds.
 func IfHeld(hold Hold) Condition {
 	return func(c *conditions) error {
 		if hold == nil {
@@ -139,18 +149,13 @@ func checkCreate(path string, data []byte, opts []CreateOption) (_ driver.Step, 
 	}, all&CreateParents != 0, nil
 }
 
-func (n nodes) write(ctx context.Context, path string, c conditions, op func(context.Context, driver.Nodes, driver.Condition) error) error {
-	return n.s.Write(ctx, path, c.holds, func(ctx context.Context, lease driver.Lease, guards []driver.Guard) error {
-		tree, err := treeOf(lease)
-		if err != nil {
-			return err
-		}
-		cond, err := core.Aim(ctx, lease, path, driver.Condition{Version: c.version, Created: c.created, Guards: guards})
-		if err != nil {
-			return err
-		}
-		return op(ctx, tree, cond)
-	})
+// write applies one step by itself.
+func (n nodes) write(ctx context.Context, holds []core.Held, step driver.Step) (driver.StepResult, error) {
+	results, err := n.s.WriteNodes(ctx, holds, port.Write{Steps: []driver.Step{step}})
+	if err != nil {
+		return driver.StepResult{}, err
+	}
+	return results[0], nil
 }
 
 func (n nodes) Create(ctx context.Context, path string, data []byte, opts ...CreateOption) (string, error) {
@@ -177,10 +182,10 @@ func (n nodes) createUnder(ctx context.Context, holds []core.Held, path string, 
 func (n nodes) create(ctx context.Context, holds []core.Held, step driver.Step, parents bool) (string, error) {
 	for tries := 0; ; tries++ {
 		n.s.Pace(ctx, tries)
-		made, err := n.createOne(ctx, holds, step)
+		made, err := n.write(ctx, holds, step)
 		parent, _ := names.Split(step.Path)
 		if !parents || parent == "/" || !errors.Is(err, ErrNoParent) {
-			return made, err
+			return made.Path, err
 		}
 		above := driver.Step{Action: driver.CreateNode, Path: parent}
 		if _, err := n.create(ctx, holds, above, true); err != nil && !errors.Is(err, ErrExists) {
@@ -189,36 +194,13 @@ func (n nodes) create(ctx context.Context, holds []core.Held, step driver.Step, 
 	}
 }
 
-func (n nodes) createOne(ctx context.Context, holds []core.Held, step driver.Step) (made string, err error) {
-	if len(holds) == 0 {
-		err = n.write(ctx, step.Path, conditions{}, func(ctx context.Context, tree driver.Nodes, _ driver.Condition) (err error) {
-			made, err = tree.Create(ctx, step.Path, driver.CreateRequest{Data: step.Data, Ephemeral: step.Ephemeral, Sequential: step.Sequential})
-			return err
-		})
-		return made, err
-	}
-	// A driver's Create takes no guards.
-	results, err := n.transact(ctx, []driver.Step{step}, holds)
-	if at, ok := errors.AsType[*TxnError](err); ok {
-		err = at.Err
-	}
-	if err != nil {
-		return "", err
-	}
-	return results[0].Path, nil
-}
-
-func (n nodes) Set(ctx context.Context, path string, data []byte, conds ...Condition) (version int64, err error) {
+func (n nodes) Set(ctx context.Context, path string, data []byte, conds ...Condition) (int64, error) {
 	path, c, err := checkWrite(path, data, conds)
 	if err != nil {
 		return 0, err
 	}
-	data = bytes.Clone(data)
-	err = n.write(ctx, path, c, func(ctx context.Context, tree driver.Nodes, cond driver.Condition) (err error) {
-		version, err = tree.Set(ctx, path, data, cond)
-		return err
-	})
-	return version, failed("set", path, err)
+	result, err := n.write(ctx, c.holds, c.step(driver.SetNode, path, data))
+	return result.Version, failed("set", path, err)
 }
 
 func (n nodes) Delete(ctx context.Context, path string, conds ...Condition) error {
@@ -230,9 +212,8 @@ func (n nodes) Delete(ctx context.Context, path string, conds ...Condition) erro
 }
 
 func (n nodes) delete(ctx context.Context, path string, c conditions) error {
-	return n.write(ctx, path, c, func(ctx context.Context, tree driver.Nodes, cond driver.Condition) error {
-		return tree.Delete(ctx, path, cond)
-	})
+	_, err := n.write(ctx, c.holds, c.step(driver.DeleteNode, path, nil))
+	return err
 }
 
 func (n nodes) DeleteTree(ctx context.Context, path string, conds ...Condition) error {
@@ -258,7 +239,7 @@ func (n nodes) deleteTree(ctx context.Context, path string, c conditions) error 
 		if !errors.Is(err, ErrNotEmpty) || pass == deletePasses {
 			return err
 		}
-		children, err := core.Read(ctx, n.s, path, nodeQuery[[]string](driver.Nodes.Children).at(path))
+		children, err := core.Read(ctx, n.s, path, nodeQuery[[]string](port.Lease.Children).at(path))
 		if err != nil {
 			return err
 		}

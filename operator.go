@@ -44,7 +44,7 @@ func (s session) Locks(ctx context.Context, prefix string) ([]LockInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	lines, err := s.Survey(ctx, prefix)
+	lines, err := s.core.Survey(ctx, prefix)
 	if err != nil {
 		return nil, failed("list locks", prefix, err)
 	}
@@ -82,5 +82,5 @@ func (s session) Evict(ctx context.Context, path string, token uint64) error {
 	if err := claim.Check(); err != nil {
 		return err
 	}
-	return failed("evict", claim.Path, s.Session.Evict(ctx, claim.Path, token))
+	return failed("evict", claim.Path, s.core.Evict(ctx, claim.Path, token))
 }

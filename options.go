@@ -16,13 +16,13 @@ import (
 // An Option configures a session.
 type Option func(*config) error
 
-type config struct{ setup.Settings }
+type config struct{ settings setup.Settings }
 
 // WithNamespace puts every path under a prefix, as a URL's namespace does.
 // It is an error for the URL to name another.
 func WithNamespace(namespace string) Option {
 	return func(c *config) (err error) {
-		c.Driver.Namespace, err = address.CleanNamespace(namespace)
+		c.settings.Driver.Namespace, err = address.CleanNamespace(namespace)
 		return err
 	}
 }
@@ -32,7 +32,7 @@ func WithNamespace(namespace string) Option {
 // takes precedence.
 func WithSessionTimeout(d time.Duration) Option {
 	return func(c *config) error {
-		c.Core.SessionTimeout = d
+		c.settings.Core.SessionTimeout = d
 		return positive("session timeout", d)
 	}
 }
@@ -41,7 +41,7 @@ func WithSessionTimeout(d time.Duration) Option {
 // waits for a connection. The URL's connect_timeout takes precedence.
 func WithConnectTimeout(d time.Duration) Option {
 	return func(c *config) error {
-		c.Core.ConnectTimeout = d
+		c.settings.Core.ConnectTimeout = d
 		return positive("connect timeout", d)
 	}
 }
@@ -51,7 +51,7 @@ func WithConnectTimeout(d time.Duration) Option {
 // session timeout by default, and a third at most.
 func WithStopMargin(d time.Duration) Option {
 	return func(c *config) error {
-		c.Core.Margin = d
+		c.settings.Core.Margin = d
 		return positive("stop margin", d)
 	}
 }
@@ -60,7 +60,7 @@ func WithStopMargin(d time.Duration) Option {
 // unavailable. The default is BoundedExponentialBackoff(100ms, 5s, 10).
 func WithRetryPolicy(policy RetryPolicy) Option {
 	return func(c *config) error {
-		c.Core.Retry = policy
+		c.settings.Core.Retry = policy
 		return checkPolicy(policy)
 	}
 }
@@ -68,7 +68,7 @@ func WithRetryPolicy(policy RetryPolicy) Option {
 // WithLogger logs the session's events. The default, and nil, is silence.
 func WithLogger(logger *slog.Logger) Option {
 	return func(c *config) error {
-		c.Core.Log = logger
+		c.settings.Core.Log = logger
 		return nil
 	}
 }
@@ -80,7 +80,7 @@ func WithTLS(cfg *tls.Config) Option {
 		if cfg == nil {
 			return errors.New("the TLS configuration is nil")
 		}
-		c.Driver.TLS = cfg.Clone()
+		c.settings.Driver.TLS = cfg.Clone()
 		return nil
 	}
 }
@@ -97,7 +97,7 @@ func WithSecret(secret func(ctx context.Context, host string) (string, error)) O
 		if secret == nil {
 			return errors.New("the secret's function is nil")
 		}
-		c.Secret = secret
+		c.settings.Secret = secret
 		return nil
 	}
 }
@@ -112,7 +112,7 @@ func WithHook(hook func(context.Context, Event)) Option {
 		if hook == nil {
 			return errors.New("the hook is nil")
 		}
-		c.Core.Hooks = append(c.Core.Hooks, func(ctx context.Context, e core.Event) { hook(ctx, eventOf(e)) })
+		c.settings.Core.Hooks = append(c.settings.Core.Hooks, func(ctx context.Context, e core.Event) { hook(ctx, eventOf(e)) })
 		return nil
 	}
 }
@@ -127,7 +127,7 @@ func positive(name string, d time.Duration) error {
 // configure applies the options.
 func configure(opts []Option) (setup.Settings, error) {
 	var c config
-	c.Core.Retry = BoundedExponentialBackoff(100*time.Millisecond, 5*time.Second, 10)
+	c.settings.Core.Retry = BoundedExponentialBackoff(100*time.Millisecond, 5*time.Second, 10)
 	for _, opt := range opts {
 		if opt == nil {
 			return setup.Settings{}, errors.New("an option is nil")
@@ -136,5 +136,5 @@ func configure(opts []Option) (setup.Settings, error) {
 			return setup.Settings{}, err
 		}
 	}
-	return c.Settings, nil
+	return c.settings, nil
 }

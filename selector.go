@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
 )
 
 // A LeaderSelector runs a function for each term that it leads, and resigns
@@ -109,7 +110,7 @@ func (s *LeaderSelector) Interrupt() { s.interrupt(ErrInterrupted) }
 
 func (s *LeaderSelector) interrupt(cause error) {
 	if term := s.c.latestTerm(); term != nil {
-		term.Interrupt(cause)
+		core.Interrupt(term, cause)
 	}
 }
 

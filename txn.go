@@ -3,11 +3,11 @@ package coord
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 )
 
 // A Txn is a list of steps, which [Nodes] Transact applies in order, all or none.
@@ -16,7 +16,7 @@ import (
 //
 // On every backend, a Txn has at most 12 steps with [MaxDataSize] bytes of data in
 // all, and names no node twice. [IfHeld], on any step, fences all of them, with at
-// most four locks or permits.
+// most four holds.
 type Txn struct {
 	steps []driver.Step
 	holds []core.Held
@@ -66,7 +66,7 @@ func (t *Txn) Check(path string, conds ...Condition) {
 
 func (t *Txn) addConditional(action driver.Action, path string, data []byte, conds []Condition) {
 	path, c, err := checkWrite(path, data, conds)
-	t.add(driver.Step{Action: action, Path: path, Data: slices.Clone(data), Version: c.version, Created: c.created}, c.holds, err)
+	t.add(c.step(action, path, data), c.holds, err)
 }
 
 func (t *Txn) add(step driver.Step, holds []core.Held, err error) {
@@ -107,10 +107,8 @@ func (n nodes) Transact(ctx context.Context, txn Txn, conds ...Condition) ([]Txn
 		return nil, invalid("IfVersion and IfUnchanged belong on a step, not on a whole transaction")
 	case len(txn.steps) == 0:
 		return nil, invalid("the transaction has no steps")
-	case core.CountEntries(holds) > core.MaxTxnLocks:
-		return nil, invalid("the transaction is fenced by %d locks or permits, the limit is %d", core.CountEntries(holds), core.MaxTxnLocks)
 	}
-	done, err := n.transact(ctx, txn.steps, holds)
+	done, err := n.s.WriteNodes(ctx, holds, port.Write{Steps: txn.steps, Transaction: true})
 	if err != nil {
 		path := txn.steps[0].Path
 		if at, ok := errors.AsType[*TxnError](err); ok && 0 <= at.Index && at.Index < len(txn.steps) {
@@ -123,22 +121,4 @@ func (n nodes) Transact(ctx context.Context, txn Txn, conds ...Condition) ([]Txn
 		results[i] = TxnResult(result)
 	}
 	return results, nil
-}
-
-func (n nodes) transact(ctx context.Context, steps []driver.Step, holds []core.Held) (results []driver.StepResult, err error) {
-	err = n.s.Write(ctx, steps[0].Path, holds, func(ctx context.Context, lease driver.Lease, guards []driver.Guard) error {
-		transactor, ok := driver.As[driver.Transactor](lease)
-		if !ok {
-			return fmt.Errorf("coord: this backend has no transactions: %w", errors.ErrUnsupported)
-		}
-		aimed, err := core.AimSteps(ctx, lease, steps)
-		if err != nil {
-			return err
-		}
-		if results, err = transactor.Transact(ctx, aimed, guards); err == nil && len(results) != len(steps) {
-			return fmt.Errorf("the driver gave %d results for %d steps", len(results), len(steps))
-		}
-		return err
-	})
-	return results, err
 }

@@ -74,6 +74,14 @@ type CreationChecker interface {
 	ChecksCreated() bool
 }
 
+// LeaseChecker is implemented by a [Lease] with [Transactor] whose server applies no write of a
+// lease that has ended. A hold on a node, such as a queue's item, can fence a write only if the
+// driver has this ability or is a [CreationChecker].
+type LeaseChecker interface {
+	// ChecksLease only marks the ability, and is never called.
+	ChecksLease()
+}
+
 // A Guard names an entry of the writing lease.
 type Guard struct {
 	Path  string

@@ -11,6 +11,7 @@ type Transactor interface {
 	// Transact applies all the steps or none, and returns a result for each. A step
 	// sees what those before it did. Their paths differ, unless they are sequential.
 	//
+	// There are at most 12 steps, and in front of them up to four that check ephemeral nodes.
 	// The guards must all be in their lines, or it fails with ErrNoEntry. If a step
 	// cannot be applied, the error is a *[StepError] for the first such step.
 	Transact(ctx context.Context, steps []Step, guards []Guard) ([]StepResult, error)

@@ -12,6 +12,7 @@ import (
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -54,7 +55,7 @@ func (v *visitor) announce(ctx context.Context, check func(*visitor, string, sig
 				return err
 			}
 		}
-		if !core.Offers[driver.SignpostFinder](above.session) {
+		if !above.session.Has(port.HasSignpostFinder) {
 			return nil
 		}
 		return above.note(ctx, strings.TrimPrefix(v.side.Driver.Namespace, above.side.Driver.Namespace))
@@ -87,8 +88,8 @@ func (v *visitor) note(ctx context.Context, path string) error {
 		if !slices.Contains(note.Inside, path) {
 			note.Inside = append(note.Inside, path)
 		}
-		err = v.write(ctx, func(ctx context.Context, l driver.Lease) error {
-			return ability[driver.SignpostFinder](l).WriteSignpostAt(ctx, signpost.NotePath, note.Stored())
+		err = v.write(ctx, func(ctx context.Context, l port.Lease) error {
+			return l.Mover().WriteSignpostAt(ctx, signpost.NotePath, note.Stored())
 		})
 		if errors.Is(err, core.ErrUnknownOutcome) {
 			unanswered++
@@ -100,8 +101,8 @@ func (v *visitor) note(ctx context.Context, path string) error {
 }
 
 // readNote leaves out the namespaces whose moves were aborted, or that have been wiped.
-func readNote(ctx context.Context, l driver.Lease) (signpost.Note, error) {
-	finder := ability[driver.SignpostFinder](l)
+func readNote(ctx context.Context, l port.Lease) (signpost.Note, error) {
+	finder := l.Mover()
 	found, err := finder.FindSignposts(ctx, []string{finder.Namespace() + signpost.NotePath})
 	if err != nil {
 		return signpost.Note{}, err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -52,9 +53,9 @@ func (v *visitor) contents(ctx context.Context) (contents, error) {
 		return err
 	})
 	reads.Go(func() (err error) {
-		if core.Offers[driver.Copier](v.session) {
-			c.Tree, err = core.ReadAtLength(ctx, v.session, "", func(ctx context.Context, l driver.Lease) (driver.Tree, error) {
-				return ability[driver.Copier](l).ReadTree(ctx)
+		if v.session.Has(port.HasCopier) {
+			c.Tree, err = core.ReadAtLength(ctx, v.session, "", func(ctx context.Context, l port.Lease) (driver.Tree, error) {
+				return l.Mover().ReadTree(ctx)
 			})
 		}
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 const (
@@ -71,7 +72,7 @@ func someAtOnce(ctx context.Context) (*errgroup.Group, context.Context) {
 // copy makes one write of a copy. One that gets no answer fails the attempt, since it
 // could land after a later one.
 func (v *visitor) copy(ctx context.Context, op func(context.Context, driver.Copier) error) error {
-	err := v.write(ctx, func(ctx context.Context, l driver.Lease) error { return op(ctx, ability[driver.Copier](l)) })
+	err := v.write(ctx, func(ctx context.Context, l port.Lease) error { return op(ctx, l.Mover()) })
 	if errors.Is(err, driver.ErrBadVersion) {
 		return errOvertaken
 	}

@@ -98,7 +98,11 @@ func (p pairDriver) Connect(cfg driver.Config) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return setup.Connect(from, to)
+	pair, err := setup.ConnectPair(from, to)
+	if err != nil {
+		return nil, err
+	}
+	return pair.AsDriver(), nil
 }
 
 func (m *Move) resolve(base driver.Config) (from, to setup.Side, err error) {

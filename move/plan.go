@@ -7,8 +7,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 )
 
 // cargo says which of FROM's nodes come along.
@@ -33,8 +33,8 @@ func (c *cargo) pack(source contents) (load, error) {
 	}
 	l := load{nodes: map[string]driver.StoredNode{}}
 	hasChild := map[string]bool{}
-	canCopy := core.Offers[driver.Copier](c.to.session)
-	countsUp := canCopy && ability[driver.Copier](c.to.session.Lease()).CountsUp()
+	canCopy := c.to.session.Has(port.HasCopier)
+	countsUp := canCopy && c.to.session.Lease().Mover().CountsUp()
 	for _, path := range slices.Backward(source.paths()) { // Children come before their parent.
 		node := source.Nodes[path]
 		mayBeScaffold := node.Scaffold && !hasChild[path]

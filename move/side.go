@@ -10,6 +10,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/setup"
 	"github.com/coord/coord/internal/signpost"
 )
@@ -44,7 +45,7 @@ func (v *visitor) open(ctx context.Context) (signpost.Post, error) {
 	if v.session, err = v.side.OpenBare(ctx); err != nil {
 		return signpost.Post{}, v.blame(err)
 	}
-	if !core.Offers[driver.Mover](v.session) || !core.Offers[driver.Surveyor](v.session) {
+	if !v.session.Has(port.HasMover | port.HasSurveyor) {
 		return signpost.Post{}, v.blame(fmt.Errorf("the backend cannot take part in a move, or have its tokens raised: %w", errors.ErrUnsupported))
 	}
 	asked := time.Now()
@@ -90,15 +91,9 @@ func (v *visitor) blame(err error) error {
 	return fmt.Errorf("%s: %w", v.name, err)
 }
 
-// ability is driver.As for one that the lease is known to have.
-func ability[Ability any](l driver.Lease) Ability {
-	a, _ := driver.As[Ability](l)
-	return a
-}
-
 func (v *visitor) read(ctx context.Context) (signpost.Post, error) {
-	post, err := core.Read(ctx, v.session, "", func(ctx context.Context, l driver.Lease) (signpost.Post, error) {
-		return signpost.Read(ctx, ability[driver.Mover](l))
+	post, err := core.Read(ctx, v.session, "", func(ctx context.Context, l port.Lease) (signpost.Post, error) {
+		return signpost.Read(ctx, l.Mover())
 	})
 	return post, v.blame(err)
 }
@@ -123,8 +118,8 @@ func (v *visitor) update(ctx context.Context, change func(*signpost.Post) error)
 		if unanswered == maxUnanswered {
 			return unsure
 		}
-		err = v.write(ctx, func(ctx context.Context, l driver.Lease) error {
-			return ability[driver.Mover](l).WriteSignpost(ctx, post.Stored())
+		err = v.write(ctx, func(ctx context.Context, l port.Lease) error {
+			return l.Mover().WriteSignpost(ctx, post.Stored())
 		})
 		switch {
 		case err == nil:
@@ -137,13 +132,13 @@ func (v *visitor) update(ctx context.Context, change func(*signpost.Post) error)
 	}
 }
 
-func (v *visitor) write(ctx context.Context, op func(context.Context, driver.Lease) error) error {
-	return v.blame(v.session.Write(ctx, "", nil, func(ctx context.Context, l driver.Lease, _ []driver.Guard) error { return op(ctx, l) }))
+func (v *visitor) write(ctx context.Context, op func(context.Context, port.Lease) error) error {
+	return v.blame(v.session.Write(ctx, "", nil, func(ctx context.Context, l port.Lease, _ port.Fence) error { return op(ctx, l) }))
 }
 
 // list returns one of the move's lines. Its first detail entries have their tokens and data.
 func (v *visitor) list(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
-	line, err := core.Read(ctx, v.session, path, func(ctx context.Context, l driver.Lease) ([]driver.Entry, error) {
+	line, err := core.Read(ctx, v.session, path, func(ctx context.Context, l port.Lease) ([]driver.Entry, error) {
 		return l.List(ctx, path, detail)
 	})
 	return line, v.blame(err)
@@ -151,11 +146,8 @@ func (v *visitor) list(ctx context.Context, path string, detail int) ([]driver.E
 
 // outwaitOverdue waits for the end of any dead lease in a line, on a server that leaves that to its clients.
 func (v *visitor) outwaitOverdue(ctx context.Context, path string) (bool, error) {
-	if !core.Offers[driver.Reaper](v.session) {
-		return false, nil
-	}
-	waited, err := core.ReadAtLength(ctx, v.session, path, func(ctx context.Context, l driver.Lease) (bool, error) {
-		return ability[driver.Reaper](l).AwaitOverdue(ctx, path)
+	waited, err := core.ReadAtLength(ctx, v.session, path, func(ctx context.Context, l port.Lease) (bool, error) {
+		return l.AwaitOverdue(ctx, path)
 	})
 	return waited, v.blame(err)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -52,7 +53,7 @@ func (s *starting) check(ctx context.Context) error {
 		if _, err := v.open(ctx); err != nil {
 			return err
 		}
-		if core.Offers[driver.Nodes](v.session) && (!core.Offers[driver.Copier](v.session) || !core.Offers[driver.Transactor](v.session)) {
+		if v.session.Has(port.HasNodes) && !v.session.Has(port.HasCopier|port.HasTransactor) {
 			return conflictf("the backend of %s has nodes, and cannot copy them", v.name)
 		}
 	}

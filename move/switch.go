@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -251,7 +252,7 @@ func (a *attempt) claimTo(ctx context.Context) error {
 			}
 			arrival.Listed = true
 		}
-		arrival.Stage, arrival.Attempt, arrival.Numbering = signpost.Copying, a.move.Attempt, signpost.Numbering{}
+		arrival.Stage, arrival.Attempt, arrival.Numbering = signpost.Copying, a.move.Attempt, port.Numbering{}
 		return nil
 	})
 	if err == nil {
@@ -322,7 +323,7 @@ func (a *attempt) copyUntilSettled(ctx context.Context, source contents) error {
 }
 
 // seal tells TO that the copy is whole, and then takes the manifest away.
-func (a *attempt) seal(ctx context.Context, numbering signpost.Numbering) error {
+func (a *attempt) seal(ctx context.Context, numbering port.Numbering) error {
 	seal := signpost.Seal{Mark: numbering.Mark, Sum: sumOf(a.copied.nodes)}
 	err := a.to.update(ctx, func(p *signpost.Post) error {
 		p.Arrival.Numbering, p.Arrival.Seal = numbering, seal
@@ -350,7 +351,7 @@ func (a *attempt) pause(caller context.Context) (err error) {
 
 	a.opts.Progress(Progress{Phase: Stopping})
 	a.paused = time.Now()
-	var old signpost.Numbering
+	var old port.Numbering
 	err = a.from.update(ctx, func(p *signpost.Post) error {
 		old = p.Numbering
 		return a.advance(&p.Departure, signpost.Started, signpost.Stopping)
@@ -382,12 +383,12 @@ func (a *attempt) pause(caller context.Context) (err error) {
 }
 
 // number returns a numbering for TO that is above all of FROM's numbers.
-func (a *attempt) number(ctx context.Context, old signpost.Numbering) (signpost.Numbering, error) {
+func (a *attempt) number(ctx context.Context, old port.Numbering) (port.Numbering, error) {
 	last, err := a.from.drawToken(ctx)
 	if err != nil {
-		return signpost.Numbering{}, err
+		return port.Numbering{}, err
 	}
-	n := signpost.Numbering{Base: max(old.Raise(last), a.target.Numbering.Base)}
+	n := port.Numbering{Base: max(old.Raise(last), a.target.Numbering.Base)}
 	for path, node := range a.copied.nodes {
 		if path != "/" {
 			n.Offset = max(n.Offset, old.Node(node.Node).Version+1)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -78,7 +79,7 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 // beside a move that is under way, or inside a namespace that has moved, since that would close
 // the paths of the moving fleet.
 func (v *visitor) baseNearby(ctx context.Context) (highest uint64, _ error) {
-	neighbours, err := core.Read(ctx, v.session, "", func(ctx context.Context, l driver.Lease) ([]signpost.Neighbour, error) {
+	neighbours, err := core.Read(ctx, v.session, "", func(ctx context.Context, l port.Lease) ([]signpost.Neighbour, error) {
 		_, neighbours, err := signpost.NewReader(l).Read(ctx)
 		return neighbours, err
 	})

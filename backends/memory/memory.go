@@ -64,14 +64,12 @@ func Expire(s coord.Session) {
 // path, as an operator might, and reports whether it was there. The session only
 // names the store and namespace. The entry's owner hears of it a moment later.
 func DeleteEntry(s coord.Session, path string, token uint64) bool {
-	newest := core.Of(s).Lease()
-	l, ok := driver.As[*lease](newest)
+	facts := core.Of(s).Lease().Facts()
+	l, ok := driver.As[*lease](facts.Origin)
 	if !ok {
 		panic(notInMemory)
 	}
-	if numbers, ok := driver.As[core.Renumbered](newest); ok {
-		token = numbers.Lower(token)
-	}
+	token = facts.Numbering.Lower(token)
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
 	e := l.store.find(l.namespace+strings.TrimSuffix(path, "/"), nameOf(token))

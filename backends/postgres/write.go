@@ -73,6 +73,9 @@ func (l *lease) writeNode(ctx context.Context, guards []driver.Guard, signpost *
 	return only(results, err)
 }
 
+// ChecksLease implements driver.LeaseChecker. Each routine that writes begins by admitting its lease.
+func (*lease) ChecksLease() {}
+
 func (l *lease) ChecksCreated() bool { return l.has(checksCreated) }
 
 func (l *lease) Transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {

@@ -201,7 +201,7 @@ func (c *contender) elect() error {
 		if rider == nil {
 			rider = core.Of(c.session).Rider(ctx, path)
 		}
-		election := c.session.Election(path, func(claim *core.Claim) { claim.Rider = rider })
+		election := c.session.Election(path, core.ElectionOption(func(claim *core.Claim) { claim.Rider = rider }))
 		err = rider.Do(ctx, func() (err error) {
 			term, err = election.Campaign(ctx, c.id)
 			return err

@@ -21,7 +21,7 @@ import (
 
 // readTree is the read by which a move copies.
 func (s *scene) readTree(session coord.Session) (driver.Tree, error) {
-	copier, _ := driver.As[driver.Copier](core.Of(session).Lease())
+	copier, _ := driver.As[driver.Copier](core.Of(session).Lease().Facts().Origin)
 	return copier.ReadTree(s.Ctx)
 }
 

@@ -319,7 +319,7 @@ func TestAnEmptyNodeIsNoScaffoldAfterARotation(t *testing.T) {
 	r.Must(fixture.ErrOf(r.session.Nodes().Create(r.Ctx, "/lock", nil)))
 	r.Lock(r.session, "/lock")
 	r.setTree(r.operator("old"), r.Namespace, "old", "new")
-	surveyor, _ := driver.As[driver.Surveyor](core.Of(r.session).Lease())
+	surveyor := core.Of(r.session).Lease()
 	var lines []driver.LineInfo
 	r.Must(surveyor.Survey(r.Ctx, "/lock", false, func(found ...driver.LineInfo) { lines = append(lines, found...) }))
 	if len(lines) != 1 || lines[0].Scaffolds != 0 {

@@ -61,7 +61,7 @@ func TestAContextEndsACallWhoseRequestCannotBeWritten(t *testing.T) {
 		return conn.Write(frame)
 	})
 	session := s.OpenTapped(s.Server.Addr(), tap)
-	feeder, _ := driver.As[driver.ChildFeeder](core.Of(session).Lease())
+	feeder := core.Of(session).Lease()
 	result := make(chan error, 1)
 	s.Go(func() { result <- fixture.ErrOf(feeder.FeedChildren(ctx, "/queue")) })
 	s.WantErr(fixture.Receive(s.Fixture, result, "the call to return"), context.Canceled)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // childListLinger is how long a feed of children outlasts the last question to it.
@@ -95,12 +96,11 @@ func (s *Session) FollowChildren(ctx context.Context, of SortedChildren) iter.Se
 
 // catchUp brings a list up to date, and starts its feed if need be.
 func (l *lease) catchUp(ctx context.Context, of SortedChildren) (*childList, driver.Signal, error) {
-	feeder, ok := driver.As[driver.ChildFeeder](l.drv)
-	if !ok {
+	if !l.abilities.Has(port.HasChildFeeder) {
 		return nil, nil, errors.ErrUnsupported
 	}
 	for {
-		list, started, err := l.childList(feeder, of)
+		list, started, err := l.childList(of)
 		if err != nil {
 			return nil, nil, transient(err)
 		}
@@ -122,7 +122,7 @@ func (l *lease) catchUp(ctx context.Context, of SortedChildren) (*childList, dri
 	}
 }
 
-func (l *lease) childList(feeder driver.ChildFeeder, of SortedChildren) (_ *childList, started bool, _ error) {
+func (l *lease) childList(of SortedChildren) (_ *childList, started bool, _ error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if list := l.children[of]; list != nil || l.ctx.Err() != nil {
@@ -131,7 +131,7 @@ func (l *lease) childList(feeder driver.ChildFeeder, of SortedChildren) (_ *chil
 	list := &childList{asks: make(chan chan<- driver.Signal), done: make(chan struct{})}
 	l.children[of] = list
 	l.mustSpawn(func() {
-		list.err = list.serve(l, feeder, of)
+		list.err = list.serve(l, of)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		delete(l.children, of)
@@ -143,10 +143,10 @@ func (l *lease) childList(feeder driver.ChildFeeder, of SortedChildren) (_ *chil
 var errFeedIdle = errors.New("nobody has asked for the children")
 
 // serve is the feed's life. Its calls are the lease's, so no asker that gives up can break it.
-func (c *childList) serve(l *lease, feeder driver.ChildFeeder, of SortedChildren) error {
+func (c *childList) serve(l *lease, of SortedChildren) error {
 	var feed driver.ChildFeed
-	w, err := l.watch(l.ctx, func(ctx context.Context, _ driver.Lease) (_ driver.Signal, err error) {
-		feed, err = feeder.FeedChildren(ctx, of.Path)
+	w, err := l.watch(l.ctx, func(ctx context.Context, _ port.Lease) (_ driver.Signal, err error) {
+		feed, err = l.port.FeedChildren(ctx, of.Path)
 		return nil, err
 	})
 	if err != nil {

@@ -90,7 +90,7 @@ func (s *Session) acquire(ctx context.Context, c Claim) (*Hold, error) {
 	case driver.Read:
 		// Re-entering keeps the write entry in place until the read entry is beside it.
 		if h := s.reenter(ctx, c.Path, driver.Write); h != nil {
-			defer h.ReleaseWithin(ctx) //nolint:errcheck // The caller's own write hold reports a loss.
+			defer h.releaseWithin(ctx) //nolint:errcheck // The caller's own write hold reports a loss.
 			writer = h.ticket
 		}
 	case driver.Write:

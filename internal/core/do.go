@@ -22,7 +22,7 @@ func Do[H interface {
 		return err
 	}
 	defer func() {
-		losses := releaseTogether(hold.parts(), func(h *Hold) error { return h.ReleaseWithin(ctx) })
+		losses := releaseTogether(hold.parts(), func(p part) error { return p.releaseWithin(ctx) })
 		if lost := cmp.Or(losses...); lost != nil && !errors.Is(err, lost) {
 			err = errors.Join(err, fmt.Errorf("%s %q: %w", op, path, lost))
 		}
@@ -33,7 +33,7 @@ func Do[H interface {
 }
 
 // releaseTogether releases one or more holds at once. A single hold costs no goroutine.
-func releaseTogether(holds []*Hold, release func(*Hold) error) []error {
+func releaseTogether(holds []part, release func(part) error) []error {
 	errs := make([]error, len(holds))
 	var others sync.WaitGroup
 	for i := 1; i < len(holds); i++ {

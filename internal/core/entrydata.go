@@ -4,30 +4,22 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/rules"
 )
 
 // RevokeMessage is what Curator writes into the entry of a holder that it asks to let go.
 const RevokeMessage = "__REVOKE__"
 
-func entryData(l driver.Lease) (driver.EntryData, error) {
-	d, ok := driver.As[driver.EntryData](l)
-	if !ok {
-		return nil, fmt.Errorf("coord: this backend cannot change an entry's data: %w", errors.ErrUnsupported)
-	}
-	return d, nil
-}
-
 // SetHoldersData writes data into the entries that hold the lock at a clean
 // path, and returns how many there were. They are chosen once, so that a retry
 // never reaches a later holder. If tokens are given, it chooses only among those.
 func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte, tokens ...uint64) (int, error) {
-	line, err := Read(ctx, s, path, func(ctx context.Context, l driver.Lease) ([]driver.Entry, error) {
+	line, err := Read(ctx, s, path, func(ctx context.Context, l port.Lease) ([]driver.Entry, error) {
 		return l.List(ctx, path, max(len(tokens), 1)) // Only with details does it show a holder that does not queue.
 	})
 	if err != nil {
@@ -39,12 +31,9 @@ func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte, 
 	}
 	asked := len(holders)
 	for _, e := range holders {
-		_, err := Read(ctx, s, path, func(ctx context.Context, l driver.Lease) (struct{}, error) {
-			d, err := entryData(l)
-			if err != nil {
-				return struct{}{}, err
-			}
-			if err = d.SetEntryData(ctx, path, e, data); errors.Is(err, errors.ErrUnsupported) {
+		_, err := Read(ctx, s, path, func(ctx context.Context, l port.Lease) (struct{}, error) {
+			err := l.SetEntryData(ctx, path, e, data)
+			if l.Facts().Has(port.HasEntryData) && errors.Is(err, errors.ErrUnsupported) {
 				asked, err = asked-1, nil // It is a client that does not queue, and has no entry to write into.
 			}
 			return struct{}{}, err
@@ -59,12 +48,12 @@ func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte, 
 // AwaitData blocks until one of held's entries has the given data. It fails if
 // ctx or the hold ends first.
 func AwaitData(ctx context.Context, held Held, want []byte) error {
-	if standsForNode(held) {
-		return errNotALock
+	holds := onEntries(held)
+	if len(holds) == 0 {
+		return Invalid(errors.New("the hold is on a node, not on a lock"))
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	holds := held.parts()
 	results := make(chan error, len(holds))
 	var watchers sync.WaitGroup
 	for _, h := range holds {
@@ -77,11 +66,7 @@ func AwaitData(ctx context.Context, held Held, want []byte) error {
 }
 
 func (h *Hold) awaitData(caller context.Context, want []byte) error {
-	t, l := h.ticket, h.ticket.lease
-	d, err := entryData(l.drv)
-	if err != nil {
-		return err
-	}
+	t, l := h.ticket, h.lease
 	ctx, cancel := Both(caller, h.ctx)
 	defer cancel()
 	rider := l.s.Rider(ctx, t.claim.Path)
@@ -89,8 +74,8 @@ func (h *Hold) awaitData(caller context.Context, want []byte) error {
 		var data []byte
 		var w watching
 		err := l.persist(ctx, func() (err error) {
-			w, err = l.watch(ctx, func(ctx context.Context, _ driver.Lease) (signal driver.Signal, err error) {
-				data, signal, err = d.WatchEntryData(ctx, t.claim.Path, t.entry)
+			w, err = l.watch(ctx, func(ctx context.Context, _ port.Lease) (signal driver.Signal, err error) {
+				data, signal, err = l.port.WatchEntryData(ctx, t.claim.Path, t.entry)
 				return signal, err
 			})
 			return err

@@ -7,15 +7,14 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 )
-
-var errNoEvictor = fmt.Errorf("coord: this backend cannot remove another's entry: %w", errors.ErrUnsupported)
 
 // Evict removes the entry with a token from the line at a clean path. The entry is
 // chosen once, so that a retry never reaches another.
 func (s *Session) Evict(ctx context.Context, path string, token uint64) error {
-	if _, ok := driver.As[driver.Evictor](s.Lease()); !ok {
-		return errNoEvictor
+	if !s.Has(port.HasEvictor) {
+		return port.ErrNoEvictor
 	}
 	lines, err := s.survey(ctx, path, false)
 	if err != nil {
@@ -34,11 +33,7 @@ func (s *Session) Evict(ctx context.Context, path string, token uint64) error {
 func (s *Session) evict(ctx context.Context, path string, e driver.Entry) error {
 	unsure := false
 	err := s.retrier(path).run(ctx, func(l *lease) error {
-		evictor, ok := driver.As[driver.Evictor](l.drv)
-		if !ok {
-			return errNoEvictor
-		}
-		err := l.call(ctx, l.ctx, func(ctx context.Context) error { return evictor.Evict(ctx, path, e) })
+		err := l.call(ctx, l.ctx, func(ctx context.Context) error { return l.port.Evict(ctx, path, e) })
 		unsure = unsure || driverr.InDoubt(err)
 		return transient(err)
 	})

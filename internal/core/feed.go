@@ -52,14 +52,10 @@ func (s *Session) Feed(ctx context.Context, subtree driver.Subtree, view View) e
 }
 
 func (l *lease) feed(ctx context.Context, subtree driver.Subtree, view View, onListed func()) error {
-	feeder, ok := driver.As[driver.Feeder](l.drv)
-	if !ok {
-		return errors.ErrUnsupported
-	}
 	ctx, cancel := Both(ctx, l.ctx)
 	defer cancel()
 	listed := false
-	err := feeder.Feed(ctx, subtree, func(changes []driver.Change) {
+	err := l.port.Feed(ctx, subtree, func(changes []driver.Change) {
 		if listed {
 			view.Apply(changes)
 		} else {

@@ -3,19 +3,18 @@ package core
 import (
 	"context"
 
-	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // outwaitForgotten comes before each new hold. It waits while the server may have forgotten
 // a holder, until either context ends. It leaves failures to repeat, which is like lease.persist.
 func (l *lease) outwaitForgotten(ctx, bound context.Context, repeat func(context.Context, func() error) error) error {
-	forgetful, ok := driver.As[driver.Forgetful](l.drv)
-	if !ok {
+	if !l.abilities.Has(port.HasForgetful) {
 		return nil
 	}
 	ctx, cancel := Both(ctx, bound)
 	defer cancel()
-	return repeat(ctx, func() error { return forgetful.OutwaitForgotten(ctx) })
+	return repeat(ctx, func() error { return l.port.OutwaitForgotten(ctx) })
 }
 
 // outwaitForgotten is for a ticket whose turn has come. A ticket that is not to wait does so

@@ -10,7 +10,7 @@ import (
 
 // Group is several holds that act as one. It implements coord.Hold.
 type Group struct {
-	holds   []*Hold
+	holds   []part
 	ctx     context.Context
 	release func() error
 }
@@ -21,28 +21,18 @@ func Combine(held ...Held) *Group {
 	g := &Group{holds: partsOf(held)}
 	values := groupValues{Context: context.Background()}
 	for _, h := range g.holds {
-		values.all = append(values.all, context.WithoutCancel(h.ctx))
+		values.all = append(values.all, context.WithoutCancel(h.base().ctx))
 	}
 	var cancel context.CancelCauseFunc
 	g.ctx, cancel = context.WithCancelCause(values)
 	for _, h := range g.holds {
-		h.onEnd(cancel)
+		h.base().onEnd(cancel)
 	}
 	g.release = sync.OnceValue(func() error {
 		cancel(ErrReleased)
-		return errors.Join(releaseTogether(g.holds, (*Hold).Release)...)
+		return errors.Join(releaseTogether(g.holds, part.Release)...)
 	})
 	return g
-}
-
-func (h *Hold) onEnd(cancel context.CancelCauseFunc) {
-	l := h.ticket.lease
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if cause := context.Cause(h.ctx); cause != nil {
-		cancel(cause)
-	}
-	h.groups = append(h.groups, cancel)
 }
 
 // groupValues looks a value up in several contexts.
@@ -65,7 +55,7 @@ func (v groupValues) Value(key any) any {
 	return first
 }
 
-func (g *Group) parts() []*Hold { return g.holds }
+func (g *Group) parts() []part { return g.holds }
 
 // Context ends when the first of the holds does.
 func (g *Group) Context() context.Context { return g.ctx }
@@ -76,7 +66,7 @@ func (g *Group) Token() uint64 { return g.holds[0].Token() }
 // Err returns nil while every hold is safe to act on.
 func (g *Group) Err() error {
 	for _, h := range g.holds {
-		h.ticket.lease.endIfLapsed()
+		h.base().lease.endIfLapsed()
 	}
 	return context.Cause(g.ctx)
 }
@@ -85,7 +75,7 @@ func (g *Group) Err() error {
 func (g *Group) Deadline() time.Time {
 	deadlines := make([]time.Time, len(g.holds))
 	for i, h := range g.holds {
-		deadlines[i] = h.Deadline()
+		deadlines[i] = h.base().Deadline()
 	}
 	return slices.MinFunc(deadlines, time.Time.Compare)
 }

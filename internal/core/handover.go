@@ -74,22 +74,10 @@ func (l *lease) write(ctx context.Context, op func(context.Context) error) error
 }
 
 // HandsOver reports whether the hold has ended for a move, which then waits for its release.
-func (h *Hold) HandsOver() bool { return errors.Is(context.Cause(h.ctx), ErrHandOver) }
-
-// A Renumbered lease is in a namespace that has moved, or had its tokens raised.
-type Renumbered interface {
-	// Lower returns the driver's own form of a token, or zero if it has none.
-	Lower(token uint64) uint64
-	// Copied reports whether the node with one Created is the copy of that with another.
-	Copied(before, now uint64) bool
-}
+func HandsOver(h *Hold) bool { return errors.Is(context.Cause(h.ctx), ErrHandOver) }
 
 // SameNode reports whether two values of a path's Created stand for one node. A move
 // changes the value, and is no reason to think that the node was deleted.
 func (s *Session) SameNode(before, now uint64) bool {
-	if before == now {
-		return true
-	}
-	r, ok := driver.As[Renumbered](s.Lease())
-	return ok && r.Copied(before, now)
+	return before == now || s.Lease().Facts().Numbering.Copied(before, now)
 }

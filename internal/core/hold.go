@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"sync"
 	"time"
@@ -12,16 +11,11 @@ import (
 	"github.com/coord/coord/internal/driverr"
 )
 
-// Held is embedded in coord.Hold. It keeps other implementations out, and shows
-// which entries a hold stands for.
-type Held interface{ parts() []*Hold }
-
 // Hold is one owner's count on a granted ticket. It implements coord.Hold.
 type Hold struct {
+	holding
 	ticket *ticket
 	outer  *Hold // the hold of the same kind and path that this one's context came from
-	ctx    context.Context
-	cancel context.CancelCauseFunc
 	since  time.Time
 	term   bool // the holder is a leader
 
@@ -31,10 +25,6 @@ type Hold struct {
 	letGoOnce sync.Once // sets the next two
 	lost      error     // why the hold had ended before
 	last      bool      // no other hold keeps the entry
-
-	// Guarded by lease.mu.
-	deadline time.Time // fixed once the hold has ended
-	groups   []context.CancelCauseFunc
 }
 
 // ownerKey finds a hold in the contexts derived from its own.
@@ -44,14 +34,7 @@ type ownerKey struct {
 	kind driver.Kind
 }
 
-func (h *Hold) parts() []*Hold { return []*Hold{h} }
-
-func partsOf(held []Held) (holds []*Hold) {
-	for _, h := range held {
-		holds = append(holds, h.parts()...)
-	}
-	return holds
-}
+func (h *Hold) parts() []part { return []part{h} }
 
 // prepareHold returns a hold that does not count until it is given to addHold.
 func (t *ticket) prepareHold(ctx context.Context, term bool) *Hold {
@@ -62,7 +45,7 @@ func (t *ticket) prepareHold(ctx context.Context, term bool) *Hold {
 		h.outer, _ = ctx.Value(key).(*Hold)
 		values = context.WithValue(values, key, h)
 	}
-	h.ctx, h.cancel = context.WithCancelCause(values)
+	h.begin(t.lease, values)
 	return h
 }
 
@@ -121,18 +104,10 @@ func (s *Session) reenter(ctx context.Context, path string, kind driver.Kind) *H
 
 // end cancels the hold's context. The caller holds lease.mu.
 func (h *Hold) end(cause error) {
-	if h.ctx.Err() != nil {
+	if !h.stop(cause) {
 		return
 	}
 	t := h.ticket
-	h.deadline = t.lease.deadline
-	if errors.Is(cause, errExpired) || errors.Is(cause, errDeleted) || errors.Is(cause, ErrClosed) {
-		h.deadline = time.Now()
-	}
-	h.cancel(cause)
-	for _, cancel := range h.groups {
-		cancel(cause)
-	}
 	delete(t.holds, h)
 	if h.term {
 		delete(t.lease.stepDown, h)
@@ -140,37 +115,17 @@ func (h *Hold) end(cause error) {
 	}
 }
 
-// Context ends when the hold does.
-func (h *Hold) Context() context.Context { return h.ctx }
-
 // Token returns the fencing token.
 func (h *Hold) Token() uint64 { return h.ticket.token() }
 
-// Err returns nil while the hold is safe to act on.
-func (h *Hold) Err() error {
-	h.ticket.lease.endIfLapsed()
-	return context.Cause(h.ctx)
-}
-
-// Deadline returns the earliest that the server could hand the lock on.
-func (h *Hold) Deadline() time.Time {
-	l := h.ticket.lease
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if h.ctx.Err() != nil {
-		return h.deadline
-	}
-	return l.deadline
-}
-
 // Release ends the hold. The last one on a ticket frees the entry.
 func (h *Hold) Release() error {
-	h.releaseOnce.Do(func() { h.releaseErr = h.ReleaseWithin(context.Background()) })
+	h.releaseOnce.Do(func() { h.releaseErr = h.releaseWithin(context.Background()) })
 	return h.releaseErr
 }
 
-// ReleaseWithin is Release that waits for the server no longer than ctx. The session frees the entry all the same.
-func (h *Hold) ReleaseWithin(ctx context.Context) error {
+// releaseWithin is Release that waits for the server no longer than ctx. The session frees the entry all the same.
+func (h *Hold) releaseWithin(ctx context.Context) error {
 	h.letGoOnce.Do(func() { h.last, h.lost = h.letGo() })
 	if t := h.ticket; h.last && h.lost == nil && t.awaitLeft(ctx) && t.vanished {
 		return errDeleted
@@ -179,7 +134,7 @@ func (h *Hold) ReleaseWithin(ctx context.Context) error {
 }
 
 func (h *Hold) letGo() (last bool, lost error) {
-	t, l := h.ticket, h.ticket.lease
+	t, l := h.ticket, h.lease
 	l.endIfLapsed()
 	l.mu.Lock()
 	lost = context.Cause(h.ctx)
@@ -204,10 +159,10 @@ func (h *Hold) letGo() (last bool, lost error) {
 	return last, lost
 }
 
-// Term starts a term of leadership on a Candidate's hold, once the session is
+// BeginTerm starts a term of leadership on a Candidate's hold, once the session is
 // healthy. A suspension ends the term unless rideOut is set; h keeps its place.
 // The term must be released too. If ctx ends later, that does not end it.
-func (h *Hold) Term(ctx context.Context, rideOut bool) (*Hold, error) {
+func BeginTerm(ctx context.Context, h *Hold, rideOut bool) (*Hold, error) {
 	t := h.ticket
 	waiting, cancel := Both(ctx, h.ctx)
 	defer cancel()
@@ -236,7 +191,7 @@ func (h *Hold) Term(ctx context.Context, rideOut bool) (*Hold, error) {
 
 // tryTerm returns neither a term nor an error if the line must be listed first.
 func (h *Hold) tryTerm(rideOut bool) (term *Hold, ended error) {
-	t, l, ln := h.ticket, h.ticket.lease, h.ticket.line
+	t, l, ln := h.ticket, h.lease, h.ticket.line
 	next := t.prepareHold(h.ctx, true)
 	l.endIfLapsed()
 	ln.update(func() {
@@ -256,22 +211,13 @@ func (h *Hold) tryTerm(rideOut bool) (term *Hold, ended error) {
 }
 
 // SteppedDown reports whether a term ended only because of a suspension.
-func (h *Hold) SteppedDown() bool { return errors.Is(context.Cause(h.ctx), errSuspended) }
+func SteppedDown(h *Hold) bool { return errors.Is(context.Cause(h.ctx), errSuspended) }
 
 // Interrupt ends the hold's context. The entry stays until Release.
-func (h *Hold) Interrupt(cause error) {
-	l := h.ticket.lease
+func Interrupt(h *Hold, cause error) {
+	l := h.lease
 	l.mu.Lock()
 	h.end(cause)
 	l.mu.Unlock()
 	h.ticket.emitReported()
-}
-
-// fenceErr is the error of a write whose fence has ended.
-func (h *Hold) fenceErr() error {
-	cause := context.Cause(h.ctx)
-	if errors.Is(cause, ErrLost) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", ErrLost, cause)
 }

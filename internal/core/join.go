@@ -2,12 +2,11 @@ package core
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 )
 
 // join makes one attempt at the ticket's entry.
@@ -77,7 +76,7 @@ func (t *ticket) sendJoin(ctx context.Context, req driver.JoinRequest, lists boo
 	var made driver.Entry
 	var listing []driver.Entry
 	err := l.call(ctx, l.ctx, func(ctx context.Context) (err error) {
-		made, listing, err = l.joinOrAdd(ctx, ln.path, req, lists)
+		made, listing, err = l.port.Join(ctx, ln.path, req, lists)
 		return err
 	})
 	ln.joins.free()
@@ -94,7 +93,7 @@ func (t *ticket) sendJoin(ctx context.Context, req driver.JoinRequest, lists boo
 			ln.rules.JoinFailed(&t.rules, driverr.InDoubt(err))
 		}
 		ln.endJoinListing(t, listing, err)
-		if driverr.Is(err, driver.ErrNoEntry, errNotListed) {
+		if driverr.Is(err, driver.ErrNoEntry, port.ErrNotListed) {
 			t.end(errDeleted)
 		}
 		if t.ctx.Err() != nil {
@@ -102,22 +101,4 @@ func (t *ticket) sendJoin(ctx context.Context, req driver.JoinRequest, lists boo
 		}
 	})
 	return transient(err)
-}
-
-// errNotListed leaves it in doubt whether the entry was made.
-var errNotListed = errors.New("the join's answer lacks its entry")
-
-func (l *lease) joinOrAdd(ctx context.Context, path string, req driver.JoinRequest, lists bool) (made driver.Entry, listing []driver.Entry, err error) {
-	if !lists && l.adder != nil {
-		made, err = l.adder.Add(ctx, path, req)
-		return made, nil, err
-	}
-	if listing, err = l.drv.Join(ctx, path, req); err != nil {
-		return made, nil, err
-	}
-	own := slices.IndexFunc(listing, func(e driver.Entry) bool { return e.ID == req.ID })
-	if own < 0 {
-		return made, nil, errNotListed
-	}
-	return listing[own], listing, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 )
 
 // A lease is one server-side session, the clock that says how long it is safe to
@@ -19,13 +20,11 @@ import (
 //
 // Nothing in this file or in renew.go waits for a line, a hook or the logger.
 type lease struct {
-	s       *Session
-	drv     driver.Lease
-	adder   driver.Adder        // or nil
-	native  driver.NativeLocker // or nil
-	sweeper driver.Sweeper      // or nil
-	timeout time.Duration
-	margin  time.Duration
+	s         *Session
+	port      port.Lease
+	abilities port.Abilities
+	timeout   time.Duration
+	margin    time.Duration
 
 	ctx       context.Context // ends when the lease may no longer be relied on
 	cancel    context.CancelCauseFunc
@@ -76,13 +75,11 @@ func (s *Session) openLease(ctx context.Context, failures int) (*lease, error) {
 	l.onServer, l.retired = context.WithCancel(context.Background())
 	l.writing, l.endWrites = context.WithCancel(l.onServer)
 	var err error
-	if l.drv, err = s.cfg.Conn.OpenLease(ctx, l.notify); err != nil {
+	if l.port, err = s.cfg.Conn.OpenLease(ctx, l.notify); err != nil {
 		return nil, err
 	}
-	l.adder, _ = driver.As[driver.Adder](l.drv)
-	l.native, _ = driver.As[driver.NativeLocker](l.drv)
-	l.sweeper, _ = driver.As[driver.Sweeper](l.drv)
-	l.timeout = l.drv.Timeout()
+	l.abilities = l.port.Facts().Abilities
+	l.timeout = l.port.Timeout()
 	l.margin = s.cfg.Margin
 	if l.margin == 0 {
 		l.margin = l.timeout / 10
@@ -96,7 +93,7 @@ func (s *Session) openLease(ctx context.Context, failures int) (*lease, error) {
 		l.mu.Lock()
 		l.end(errExpired)
 		l.mu.Unlock()
-		_ = l.drv.Close(ctx) // It owns nothing, and expires by itself.
+		_ = l.port.Close(ctx) // It owns nothing, and expires by itself.
 		return nil, err
 	}
 	return l, nil
@@ -234,7 +231,7 @@ func (l *lease) end(cause error) {
 		t.endLocked(cause)
 	}
 	for _, h := range l.nodes {
-		h.cancel(cause)
+		h.stop(cause)
 		h.reportEnd(cause)
 	}
 	l.emitLater(holders...)
@@ -269,7 +266,7 @@ func (l *lease) retire(deadline time.Time) {
 
 	for failures := 0; ; failures++ {
 		ctx, cancel := context.WithTimeout(s.grace, l.patience(max(l.timeout/3, time.Second)))
-		err := l.drv.Close(ctx)
+		err := l.port.Close(ctx)
 		cancel()
 		if err == nil {
 			return

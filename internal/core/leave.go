@@ -8,6 +8,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 )
 
 // leave ends the ticket and starts removing its entry, which goes on until that is
@@ -39,7 +40,7 @@ func (t *ticket) leaveLocked() {
 // mayYield reports whether the lease's next tickets may go ahead of this one's delete.
 func (t *ticket) mayYield() bool {
 	return errors.Is(context.Cause(t.ctx), ErrReleased) && // A lost entry keeps nobody out.
-		t.lease.native == nil && // The native lock goes only with the entry.
+		!t.lease.abilities.Has(port.HasNativeLocker) && // The native lock goes only with the entry.
 		t.lease.healthy() &&
 		t.writes.Load() == 0 && // A fenced write could still land, as long as the entry is there.
 		(t.claim.Role == Locker || t.claim.Role == Permittee) // A new leader must be the one that others see.
@@ -79,7 +80,7 @@ func (t *ticket) sendLeave(entry driver.Entry) error {
 		}
 		defer ln.leaves.free()
 	}
-	return l.call(l.onServer, l.onServer, func(ctx context.Context) error { return l.drv.Leave(ctx, ln.path, entry) })
+	return l.call(l.onServer, l.onServer, func(ctx context.Context) error { return l.port.Leave(ctx, ln.path, entry) })
 }
 
 func (t *ticket) finish() {

@@ -14,6 +14,7 @@ import (
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 )
 
 func newStore() string { return strings.TrimPrefix(memory.NewURL(), "mem://") }
@@ -29,7 +30,7 @@ func connect(t *testing.T, store string, timeout time.Duration) driver.Conn {
 
 func open(t *testing.T, conn driver.Conn, retries int) *core.Session {
 	session, err := core.Open(t.Context(), core.Config{
-		Conn:           conn,
+		Conn:           port.ConnOf(conn),
 		SessionTimeout: sessionTimeout,
 		ConnectTimeout: time.Second,
 		Retry:          coord.RetryNTimes(retries, 5*time.Millisecond),

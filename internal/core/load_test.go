@@ -14,6 +14,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 )
 
 // A meteredConn adds up the cost of its calls: one each, and one for each entry in
@@ -110,7 +111,7 @@ func (c crowd) costOfEach(t *testing.T, waiters int) float64 {
 		blocker := <-claim(t.Context(), other, driver.Lock)
 		awaitLength := func(enough func(int) bool) {
 			for start := time.Now(); ; time.Sleep(time.Millisecond) {
-				line, err := core.Read(t.Context(), other, "", func(ctx context.Context, l driver.Lease) ([]driver.Entry, error) {
+				line, err := core.Read(t.Context(), other, "", func(ctx context.Context, l port.Lease) ([]driver.Entry, error) {
 					return l.List(ctx, "/lock", 0)
 				})
 				if err != nil || time.Since(start) > time.Second {
@@ -254,7 +255,7 @@ func TestTheLeaseWaitsForNoLineOrLogger(t *testing.T) {
 	ctx, finish := context.WithTimeout(t.Context(), time.Minute)
 	var failing, armed atomic.Bool
 	session, err := core.Open(ctx, core.Config{
-		Conn:           failingConn{connect(t, newStore(), sessionTimeout), &failing},
+		Conn:           port.ConnOf(failingConn{connect(t, newStore(), sessionTimeout), &failing}),
 		SessionTimeout: sessionTimeout,
 		ConnectTimeout: time.Minute,
 		Retry:          coord.RetryNTimes(0, time.Millisecond),

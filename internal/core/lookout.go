@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // A Lookout follows the head of a line. It watches only that entry, so joins and
@@ -78,7 +79,7 @@ func (o *Lookout) follow(ctx context.Context, now status) {
 // look finds the head, and returns when that may have changed.
 func (o *Lookout) look(ctx context.Context, now status) error {
 	l := now.lease
-	list := Query[[]driver.Entry](func(ctx context.Context, lease driver.Lease) ([]driver.Entry, error) {
+	list := Query[[]driver.Entry](func(ctx context.Context, lease port.Lease) ([]driver.Entry, error) {
 		return lease.List(ctx, o.path, 1)
 	})
 	line, err := list.once(ctx, l)
@@ -86,17 +87,17 @@ func (o *Lookout) look(ctx context.Context, now status) error {
 		return err
 	}
 	// A native lock can change the head of a line although no entry leaves.
-	byEntry := func() bool { return len(line) > 0 && l.native == nil }
+	byEntry := func() bool { return len(line) > 0 && !l.abilities.Has(port.HasNativeLocker) }
 	if byEntry() {
 		o.see(line[0], now)
-		if _, err = l.drv.AwaitLeave(ctx, o.path, line[:1]); ctx.Err() == nil {
+		if _, err = l.port.AwaitLeave(ctx, o.path, line[:1]); ctx.Err() == nil {
 			l.note(err)
 		}
 		return err
 	}
 
 	armed := time.Now()
-	w, err := l.watch(ctx, func(ctx context.Context, lease driver.Lease) (driver.Signal, error) {
+	w, err := l.watch(ctx, func(ctx context.Context, lease port.Lease) (driver.Signal, error) {
 		return lease.WatchLine(ctx, o.path)
 	})
 	if err != nil {

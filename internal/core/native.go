@@ -6,10 +6,11 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 func (t *ticket) needsNative() bool {
-	return t.lease.native != nil && t.claim.Kind != driver.Read && t.claim.Role != Permittee && !t.claim.OnNode
+	return t.lease.abilities.Has(port.HasNativeLocker) && t.claim.Kind != driver.Read && t.claim.Role != Permittee && !t.claim.OnNode
 }
 
 // lockNative takes the backend's own lock, where there is one, for an exclusive
@@ -23,7 +24,7 @@ func (t *ticket) lockNative(caller context.Context) error {
 	defer cancel()
 	locked := false
 	err := t.outlastDenials(ctx, func() (err error) {
-		locked, err = l.native.LockNative(ctx, t.claim.Path, t.entry, !t.claim.NoWait)
+		locked, err = l.port.LockNative(ctx, t.claim.Path, t.entry, !t.claim.NoWait)
 		if err != nil && ctx.Err() == nil {
 			t.nativeFailures.add(err)
 		}
@@ -48,7 +49,7 @@ func (t *ticket) lockNative(caller context.Context) error {
 // read again, the holder keeps its time to stop in.
 func (t *ticket) watchNative() {
 	l := t.lease
-	err := l.outlast(t.ctx, t.claim.Path, func() error { return l.native.AwaitNativeLoss(t.ctx, t.claim.Path, t.entry) })
+	err := l.outlast(t.ctx, t.claim.Path, func() error { return l.port.AwaitNativeLoss(t.ctx, t.claim.Path, t.entry) })
 	if t.ctx.Err() != nil {
 		return
 	}

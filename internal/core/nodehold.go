@@ -9,42 +9,37 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 )
 
-var errNotALock = Invalid(errors.New("the hold is on a node, not on a lock"))
-
-// A NodeHold owns an ephemeral node. It implements coord.Hold, but has no entry,
-// so it can neither guard a write nor be revoked.
+// A NodeHold owns an ephemeral node. It implements coord.Hold.
 type NodeHold struct {
-	lease *lease
-	tree  driver.Nodes
+	holding
 	path  string
-	token uint64
+	token uint64 // the node's Created
 
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
 	release func() error
-	gone    chan struct{}  // closed when clean-up has finished
-	writes  sync.WaitGroup // calls to Set that began before the hold ended
+	removed chan struct{}  // closed when clean-up has finished
+	writes  sync.WaitGroup // those that it fences, which began before it ended
 
 	// Guarded by lease.mu.
-	ended    time.Time // zero unless the hold ended before its lease
 	awaited  bool      // a hand-over waits for its release
 	vanished bool      // the node was gone before its removal
 	since    time.Time // zero unless its start has been reported, and its end has not
 	outbox
 }
 
-func (*NodeHold) parts() []*Hold { return nil }
-
-func standsForNode(held Held) bool { return len(held.parts()) == 0 }
+func (h *NodeHold) parts() []part { return []part{h} }
 
 // HoldNode creates an ephemeral node at a clean path. It returns ErrExists if
 // anyone has the node, in this session too. If it fails, no node is left behind.
 func (s *Session) HoldNode(ctx context.Context, path string, data []byte) (h *NodeHold, err error) {
 	r := s.retrier(path)
 	err = r.run(ctx, func(l *lease) error {
-		h, err = l.holdNode(ctx, path, createEphemeral(path, data))
+		h, err = l.holdNode(ctx, path, func(ctx context.Context, _ int) (uint64, error) {
+			_, err := l.port.Write(ctx, port.Write{Steps: []driver.Step{{Action: driver.CreateNode, Path: path, Data: data, Ephemeral: true}}})
+			return 0, err
+		})
 		return err
 	})
 	if err == nil {
@@ -55,26 +50,18 @@ func (s *Session) HoldNode(ctx context.Context, path string, data []byte) (h *No
 
 // A creation is one try at a held node, after so many that got no answer. It returns the
 // node's Created, or zero if that has to be read.
-type creation func(ctx context.Context, tree driver.Nodes, try int) (created uint64, err error)
-
-func createEphemeral(path string, data []byte) creation {
-	return func(ctx context.Context, tree driver.Nodes, _ int) (uint64, error) {
-		_, err := tree.Create(ctx, path, driver.CreateRequest{Data: data, Ephemeral: true})
-		return 0, err
-	}
-}
+type creation func(ctx context.Context, try int) (created uint64, err error)
 
 func (l *lease) holdNode(ctx context.Context, path string, create creation) (*NodeHold, error) {
-	tree, ok := driver.As[driver.Nodes](l.drv)
-	if !ok {
-		return nil, fmt.Errorf("coord: this backend has no data nodes: %w", errors.ErrUnsupported)
+	if !l.abilities.Has(port.HasNodes) {
+		return nil, port.ErrNoNodes
 	}
 	if err := l.outwaitForgotten(ctx, l.ctx, l.persist); err != nil {
 		return nil, transient(err)
 	}
-	h := &NodeHold{lease: l, tree: tree, path: path, gone: make(chan struct{})}
-	h.ctx, h.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	h.release = sync.OnceValue(h.letGo)
+	h := &NodeHold{path: path, removed: make(chan struct{})}
+	h.begin(l, context.WithoutCancel(ctx))
+	h.release = sync.OnceValue(func() error { return h.releaseWithin(context.Background()) })
 	made := make(chan error, 1)
 
 	l.endIfLapsed()
@@ -109,12 +96,12 @@ func (l *lease) holdNode(ctx context.Context, path string, create creation) (*No
 // keep is the node's life. It goes on when the caller has given up, since a
 // create that is under way must be seen through before it can be undone.
 func (h *NodeHold) keep(create creation, made chan<- error) {
-	defer close(h.gone)
+	defer close(h.removed)
 	mayExist, err := h.create(create)
 	if err == nil {
 		made <- nil
 		h.watch()
-		h.writes.Wait() // After the removal, one could reach a successor's node.
+		h.writes.Wait()
 	} else if mayExist && IsRebuff(err) { // The removal may be turned away for as long.
 		made <- err
 		err = nil
@@ -136,7 +123,7 @@ func (h *NodeHold) create(try creation) (mayExist bool, err error) {
 	l := h.lease
 	for failures := 0; ; failures++ {
 		err = l.call(l.ctx, l.ctx, func(ctx context.Context) (err error) {
-			h.token, err = try(ctx, h.tree, failures)
+			h.token, err = try(ctx, failures)
 			return err
 		})
 		mayExist = mayExist || err == nil || driverr.InDoubt(err)
@@ -166,7 +153,7 @@ func (h *NodeHold) create(try creation) (mayExist bool, err error) {
 func (h *NodeHold) look(ctx context.Context) (created uint64, own bool, err error) {
 	var node driver.Node
 	err = h.lease.call(ctx, h.lease.ctx, func(ctx context.Context) (err error) {
-		node, err = h.tree.Get(ctx, h.path)
+		node, err = h.lease.port.Get(ctx, h.path)
 		return err
 	})
 	if errors.Is(err, driver.ErrNoNode) {
@@ -181,15 +168,15 @@ func (h *NodeHold) watch() {
 	_ = sleep(h.ctx, settle)
 	for h.ctx.Err() == nil {
 		err := l.outlast(h.ctx, h.path, func() error {
-			w, err := l.watch(h.ctx, func(ctx context.Context, _ driver.Lease) (driver.Signal, error) {
-				return h.tree.WatchNode(ctx, h.path)
+			w, err := l.watch(h.ctx, func(ctx context.Context, _ port.Lease) (driver.Signal, error) {
+				return l.port.WatchNode(ctx, h.path)
 			})
 			if err != nil {
 				return err
 			}
 			created, own, err := h.look(h.ctx)
 			if !w.after(func() bool { return own && created == h.token }) && err == nil {
-				_ = h.end(errDeleted)
+				h.gone()
 			}
 			return err
 		})
@@ -212,7 +199,8 @@ func (h *NodeHold) remove() (vanished bool) {
 		}
 		tried = true
 		return l.call(l.ctx, l.ctx, func(ctx context.Context) error {
-			return h.tree.Delete(ctx, h.path, driver.Condition{Version: driver.AnyVersion, Owned: true})
+			_, err := l.port.Write(ctx, port.Write{Steps: []driver.Step{{Action: driver.DeleteNode, Path: h.path, Version: driver.AnyVersion}}, Owned: true})
+			return err
 		})
 	})
 	if driverr.Answered(err) && !errors.Is(err, driver.ErrNoNode) && l.ctx.Err() == nil {
@@ -230,87 +218,39 @@ func (h *NodeHold) end(cause error) error {
 		h.lease.stopAwaiting(&h.awaited)
 	}
 	earlier := context.Cause(h.ctx)
-	if earlier == nil {
-		h.ended = time.Now()
-		h.cancel(cause)
+	if h.stop(cause) {
+		h.deadline = time.Now() // The node's removal begins.
 		h.reportEnd(cause)
 	}
 	return earlier
 }
 
-// Set replaces the node's data. It fails with ErrLost if the hold has ended.
-func (h *NodeHold) Set(ctx context.Context, data []byte) error {
-	var ended error
-	err := h.lease.s.Write(ctx, h.path, nil, func(ctx context.Context, _ driver.Lease, _ []driver.Guard) (err error) {
-		if ended = h.beginWrite(); ended == nil {
-			defer h.writes.Done()
-			err = h.set(ctx, data)
+// SetHeldNode replaces the data of a hold's node. It fails with ErrLost if the hold has ended.
+// It needs no transaction, since the write is to the very node that fences it.
+func SetHeldNode(ctx context.Context, h *NodeHold, data []byte) error {
+	step := driver.Step{Action: driver.SetNode, Path: h.path, Data: data, Version: driver.AnyVersion, Created: h.token}
+	return h.lease.s.Write(ctx, h.path, []Held{h}, func(ctx context.Context, l port.Lease, _ port.Fence) error {
+		_, err := l.Write(ctx, port.Write{Steps: []driver.Step{step}, Owned: true})
+		if driverr.Is(err, driver.ErrNoNode, driver.ErrBadVersion) {
+			return driver.ErrNoEntry
 		}
 		return err
 	})
-	if driverr.Is(err, driver.ErrNoNode, driver.ErrBadVersion) {
-		_ = h.end(errDeleted)
-		return errDeleted
-	}
-	if ended != nil {
-		return fmt.Errorf("%w: %w", loss("the node was not written"), ended)
-	}
-	return err
 }
-
-// set fails with ErrNoNode or ErrBadVersion if the node has gone, even if another has its path.
-func (h *NodeHold) set(ctx context.Context, data []byte) error {
-	cond, err := Aim(ctx, h.lease.drv, h.path, driver.Condition{Version: driver.AnyVersion, Created: h.token, Owned: true})
-	if err == nil {
-		_, err = h.tree.Set(ctx, h.path, data, cond)
-	}
-	return err
-}
-
-// beginWrite adds to h.writes, or else returns why the hold has ended.
-func (h *NodeHold) beginWrite() error {
-	h.lease.endIfLapsed()
-	h.lease.mu.Lock()
-	defer h.lease.mu.Unlock()
-	ended := context.Cause(h.ctx)
-	if ended == nil {
-		h.writes.Add(1)
-	}
-	return ended
-}
-
-// Context ends when the hold does.
-func (h *NodeHold) Context() context.Context { return h.ctx }
 
 // Token tells the node from the others that have had its path.
 func (h *NodeHold) Token() uint64 { return h.token }
 
-// Err returns nil while the hold is safe to act on.
-func (h *NodeHold) Err() error {
-	h.lease.endIfLapsed()
-	return context.Cause(h.ctx)
-}
-
-// Deadline returns the earliest that the server could remove the node.
-func (h *NodeHold) Deadline() time.Time {
-	h.lease.mu.Lock()
-	defer h.lease.mu.Unlock()
-	if !h.ended.IsZero() {
-		return h.ended
-	}
-	return h.lease.deadline
-}
-
 // Release ends the hold and deletes the node.
 func (h *NodeHold) Release() error { return h.release() }
 
-func (h *NodeHold) letGo() error {
+func (h *NodeHold) releaseWithin(ctx context.Context) error {
 	defer h.lease.drain(&h.outbox)
 	if lost := h.end(ErrReleased); lost != nil {
 		return lost
 	}
 	l := h.lease
-	l.awaitCleanUp(context.Background(), h.gone)
+	l.awaitCleanUp(ctx, h.removed)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if h.vanished {

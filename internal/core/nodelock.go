@@ -22,18 +22,14 @@ func (s *Session) LockNode(ctx context.Context, path, lockPath string) (h *NodeH
 
 func (l *lease) lockNode(ctx context.Context, req driver.NodeLockRequest) (*NodeHold, driver.Node, error) {
 	var read *driver.Node
-	create := createEphemeral(req.LockPath, nil)
-	if locker, ok := driver.As[driver.NodeLocker](l.drv); ok {
-		create = func(ctx context.Context, _ driver.Nodes, try int) (uint64, error) {
-			req.Try = try
-			created, node, err := locker.LockNode(ctx, req)
-			if err == nil {
-				read = &node
-			}
-			return created, err
+	h, err := l.holdNode(ctx, req.LockPath, func(ctx context.Context, try int) (uint64, error) {
+		req.Try = try
+		created, node, err := l.port.LockNode(ctx, req)
+		if err == nil && created != 0 {
+			read = &node
 		}
-	}
-	h, err := l.holdNode(ctx, req.LockPath, create)
+		return created, err
+	})
 	if err != nil {
 		return nil, driver.Node{}, err
 	}
@@ -42,13 +38,13 @@ func (l *lease) lockNode(ctx context.Context, req driver.NodeLockRequest) (*Node
 	}
 	var node driver.Node
 	err = l.call(ctx, h.ctx, func(ctx context.Context) (err error) {
-		node, err = h.tree.Get(ctx, req.Path)
+		node, err = l.port.Get(ctx, req.Path)
 		return err
 	})
 	if err != nil {
 		_ = h.end(ErrReleased)
 		// Until the lock has gone, the next try would take it for a rival's.
-		l.awaitCleanUp(ctx, h.gone)
+		l.awaitCleanUp(ctx, h.removed)
 		return nil, driver.Node{}, transient(err)
 	}
 	return h, node, nil

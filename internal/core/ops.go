@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 )
 
 // run makes attempts on a healthy lease, as the retry policy allows.
@@ -50,11 +50,11 @@ func (r *retrier) explain(err error) error {
 }
 
 // A Query is a driver call that is safe to repeat.
-type Query[T any] func(context.Context, driver.Lease) (T, error)
+type Query[T any] func(context.Context, port.Lease) (T, error)
 
 func (q Query[T]) once(ctx context.Context, l *lease) (result T, err error) {
 	err = l.call(ctx, l.ctx, func(ctx context.Context) error {
-		result, err = q(ctx, l.drv)
+		result, err = q(ctx, l.port)
 		return err
 	})
 	return result, transient(err)
@@ -74,50 +74,11 @@ func ReadAtLength[T any](ctx context.Context, s *Session, path string, q Query[T
 	err = s.retrier(path).run(ctx, func(l *lease) error {
 		lasting, cancel := Both(ctx, l.ctx)
 		defer cancel()
-		result, err = q(lasting, l.drv)
+		result, err = q(lasting, l.port)
 		l.note(err)
 		return transient(err)
 	})
 	return result, err
-}
-
-// Write runs op under the retry policy, but never again once it may have been
-// applied. With a fence, op gets its holds' entries as guards.
-func (s *Session) Write(ctx context.Context, path string, fence []Held, op func(context.Context, driver.Lease, []driver.Guard) error) error {
-	holds, err := s.ownHolds(fence)
-	if err != nil {
-		return err
-	}
-	// Waiting for a connection is pointless once the fence is gone.
-	fenced := ctx
-	for _, h := range holds {
-		var cancel context.CancelFunc
-		fenced, cancel = Both(fenced, h.ctx)
-		defer cancel()
-	}
-	err = s.retrier(path).run(fenced, func(l *lease) error {
-		guards, done, err := beginWrite(holds)
-		if err != nil {
-			return err
-		}
-		err = l.write(ctx, func(ctx context.Context) error { return op(ctx, l.drv, guards) })
-		done(err)
-		switch {
-		case driverr.InDoubt(err):
-			return interrupted(ctx, flat{ErrUnknownOutcome, fmt.Sprintf("%v: %v", ErrUnknownOutcome, err)})
-		case errors.Is(err, driver.ErrNoEntry):
-			return errDeleted
-		}
-		return transient(err)
-	})
-	if errors.Is(err, context.Canceled) && !errors.Is(err, ErrUnknownOutcome) {
-		for _, h := range holds {
-			if h.Err() != nil {
-				return h.fenceErr()
-			}
-		}
-	}
-	return err
 }
 
 // Follow yields the result of read now, and again whenever watch has signalled
@@ -174,7 +135,7 @@ func (l *lease) watch(ctx context.Context, arm Query[driver.Signal]) (watching, 
 	w.ctx, w.stop = Both(ctx, l.ctx)
 	tooSlow := time.AfterFunc(l.callTimeout(), w.stop)
 	err := l.call(ctx, l.ctx, func(context.Context) (err error) {
-		w.signal, err = arm(w.ctx, l.drv)
+		w.signal, err = arm(w.ctx, l.port)
 		return err
 	})
 	tooSlow.Stop()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // Ration is for a caller with many long holds. Consul cannot watch many entries of one
@@ -13,7 +14,7 @@ import (
 // has its entry looked for whenever it receives a tick, and holds that share ticks take turns.
 // Only the news of an eviction comes later for that.
 func Ration(held Held, ticks <-chan time.Time) {
-	for _, h := range held.parts() {
+	for _, h := range onEntries(held) {
 		t := h.ticket
 		t.line.mu.Lock()
 		unwatched := t.settled.Stop()
@@ -26,7 +27,7 @@ func Ration(held Held, ticks <-chan time.Time) {
 
 func (t *ticket) lookOnTicks(ticks <-chan time.Time) {
 	own := func(e driver.Entry) bool { return e.Name == t.entry.Name }
-	list := Query[[]driver.Entry](func(ctx context.Context, l driver.Lease) ([]driver.Entry, error) {
+	list := Query[[]driver.Entry](func(ctx context.Context, l port.Lease) ([]driver.Entry, error) {
 		return l.List(ctx, t.claim.Path, 0)
 	})
 	for {

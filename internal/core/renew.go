@@ -59,7 +59,7 @@ func (l *lease) renew(ctx context.Context) error {
 	l.mu.Unlock()
 
 	sent := time.Now()
-	since, err := l.drv.Renew(ctx)
+	since, err := l.port.Renew(ctx)
 	if err != nil {
 		return err
 	}

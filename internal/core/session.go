@@ -22,6 +22,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 )
 
 // closeWait bounds how long Close tries to reach a server.
@@ -29,7 +30,7 @@ const closeWait = 2 * time.Second
 
 // Config is what a session runs with.
 type Config struct {
-	Conn           driver.Conn
+	Conn           port.Conn
 	Hosts          []string
 	SessionTimeout time.Duration
 	ConnectTimeout time.Duration
@@ -66,7 +67,13 @@ type Session struct {
 // lets the recipes in.
 type Sealed interface{ session() *Session }
 
-func (s *Session) session() *Session { return s }
+// A Seal implements Sealed. It has no exported method, so a program cannot get at the Session.
+type Seal struct{ s *Session }
+
+// Seal returns what a coord.Session embeds.
+func (s *Session) Seal() Seal { return Seal{s} }
+
+func (s Seal) session() *Session { return s.s }
 
 // Of returns the Session behind a coord.Session.
 func Of(s Sealed) *Session { return s.session() }
@@ -227,11 +234,11 @@ func (s *Session) spawn(f func()) bool {
 // Timeout returns the timeout granted to the newest lease.
 func (s *Session) Timeout() time.Duration { return s.status().lease.timeout }
 
-// Conn returns the driver's client.
-func (s *Session) Conn() driver.Conn { return s.cfg.Conn }
+// Conn returns the session's client.
+func (s *Session) Conn() port.Conn { return s.cfg.Conn }
 
-// Lease returns the driver's newest lease, which may have ended.
-func (s *Session) Lease() driver.Lease { return s.status().lease.drv }
+// Lease returns the newest lease, which may have ended.
+func (s *Session) Lease() port.Lease { return s.status().lease.port }
 
 // Context ends when the session is closed.
 func (s *Session) Context() context.Context { return s.ctx }

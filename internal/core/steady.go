@@ -1,6 +1,6 @@
 package core
 
-import "github.com/coord/coord/driver"
+import "github.com/coord/coord/internal/port"
 
 // Steady reports whether the session is in touch with its backend. The channel is closed
 // at the next change of state, before any call can return what the server says after it.
@@ -10,8 +10,5 @@ func (s *Session) Steady() (steady bool, until <-chan struct{}) {
 	return now.state.healthy(), now.over
 }
 
-// Offers reports whether the session's leases have an optional interface. It asks no server.
-func Offers[Ability any](s *Session) bool {
-	_, ok := driver.As[Ability](s.Lease())
-	return ok
-}
+// Has reports whether the session's newest lease has the abilities. It asks no server.
+func (s *Session) Has(wanted port.Abilities) bool { return s.Lease().Facts().Has(wanted) }

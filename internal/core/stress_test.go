@@ -13,6 +13,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 )
 
 var seeds = flag.Int("seeds", 48, "how many seeds TestStress runs")
@@ -235,11 +236,11 @@ func (s *stress) downgrade(session *core.Session, c core.Claim, writer *core.Hol
 func (s *stress) write(session *core.Session, h *core.Hold) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.upTo(20*time.Millisecond))
 	defer cancel()
-	_ = session.Write(ctx, fencedPath, []core.Held{h}, func(ctx context.Context, l driver.Lease, guards []driver.Guard) error {
-		lease := l.(*chaosLease)
+	_ = session.Write(ctx, fencedPath, []core.Held{h}, func(ctx context.Context, l port.Lease, fence port.Fence) error {
+		lease := l.Facts().Origin.(*chaosLease)
 		return lease.conn.do(ctx, func() error {
 			return s.ref.written(h.Token(), func() error {
-				cond := driver.Condition{Version: driver.AnyVersion, Guards: guards}
+				cond := driver.Condition{Version: driver.AnyVersion, Guards: fence.Entries}
 				_, err := lease.Lease.(driver.Nodes).Set(context.Background(), fencedPath, nil, cond)
 				return err
 			})

@@ -2,8 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -11,8 +9,6 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
 )
-
-var errNoSurveyor = fmt.Errorf("coord: this backend cannot search for locks: %w", errors.ErrUnsupported)
 
 // Survey returns the lines at and below a clean path that have entries, by path.
 func (s *Session) Survey(ctx context.Context, path string) ([]driver.LineInfo, error) {
@@ -32,17 +28,13 @@ func (s *Session) survey(ctx context.Context, path string, deep bool) (lines []d
 // survey makes one attempt. That may take any number of requests, so each report
 // gives it the time of one more call.
 func (l *lease) survey(ctx context.Context, path string, deep bool) ([]driver.LineInfo, error) {
-	surveyor, ok := driver.As[driver.Surveyor](l.drv)
-	if !ok {
-		return nil, errNoSurveyor
-	}
 	var lines []driver.LineInfo
 	err := l.call(ctx, l.ctx, func(context.Context) error {
 		attempt, stop := Both(ctx, l.ctx)
 		defer stop()
 		tooSlow := time.AfterFunc(l.callTimeout(), stop)
 		defer tooSlow.Stop()
-		return surveyor.Survey(attempt, path, deep, func(found ...driver.LineInfo) {
+		return l.port.Survey(attempt, path, deep, func(found ...driver.LineInfo) {
 			tooSlow.Reset(l.callTimeout())
 			lines = append(lines, found...)
 		})

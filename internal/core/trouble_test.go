@@ -12,6 +12,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 )
 
 // A faultyConn asks fault before some of its calls, and fails them with the answer.
@@ -95,7 +96,7 @@ func TestATimedOutWriteNamesEarlierFailuresAndStaysInDoubt(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), sessionTimeout/3)
 		defer cancel()
 		tries := 0
-		err := session.Write(ctx, "/node", nil, func(ctx context.Context, _ driver.Lease, _ []driver.Guard) error {
+		err := session.Write(ctx, "/node", nil, func(ctx context.Context, _ port.Lease, _ port.Fence) error {
 			if tries++; tries == 1 {
 				return errThrottled
 			}

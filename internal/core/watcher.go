@@ -83,7 +83,7 @@ func (ln *line) list(ctx context.Context) error {
 	l := ln.lease
 	var listing []driver.Entry
 	err := l.call(ctx, l.ctx, func(ctx context.Context) (err error) {
-		listing, err = l.drv.List(ctx, ln.path, 0)
+		listing, err = l.port.List(ctx, ln.path, 0)
 		return err
 	})
 	ln.update(func() { ln.endListing(listing, err) })
@@ -110,7 +110,7 @@ func (ln *line) relist(ctx context.Context) error {
 }
 
 func (ln *line) await(ctx context.Context, entries []driver.Entry) error {
-	left, err := ln.lease.drv.AwaitLeave(ctx, ln.path, entries)
+	left, err := ln.lease.port.AwaitLeave(ctx, ln.path, entries)
 	if ctx.Err() == nil {
 		ln.lease.note(err)
 	}
@@ -189,7 +189,7 @@ func (t *ticket) watchOwnEntry() {
 	l := t.lease
 	rider := l.s.Task(Forever).Rider(t.claim.Path)
 	for failures := 0; t.ctx.Err() == nil; failures++ {
-		left, err := l.drv.AwaitLeave(t.ctx, t.claim.Path, []driver.Entry{t.entry})
+		left, err := l.port.AwaitLeave(t.ctx, t.claim.Path, []driver.Entry{t.entry})
 		if t.ctx.Err() != nil {
 			return
 		}

@@ -11,15 +11,8 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
-)
-
-// abilities is a set of those that a backend may lack, and that the core has no substitute for.
-type abilities uint8
-
-const (
-	dataNodes abilities = 1 << iota
-	entryData
 )
 
 // An unfitError says why a session could never work on TO. Its text has no secret.
@@ -27,15 +20,15 @@ type unfitError string
 
 func (u unfitError) Error() string { return string(u) }
 
-// uses is the abilities that a moving session has used on FROM.
+// uses has the abilities that a moving session has used on FROM, and that nothing could stand in for on TO.
 type uses struct {
 	mu    sync.Mutex
-	all   abilities
+	all   port.Abilities
 	grown chan struct{} // closed and replaced when there are more
 }
 
-func (l *lease) use(a abilities) {
-	if l.v.leaving == nil {
+func (l *lease) use(a port.Abilities) {
+	if l.v.leaving == nil || !l.v.Facts().Has(a) {
 		return
 	}
 	u := &l.v.leaving.uses
@@ -48,13 +41,13 @@ func (l *lease) use(a abilities) {
 }
 
 // within fails unless TO offers all that has been used. The signal is for more being used.
-func (u *uses) within(offered abilities) (driver.Signal, error) {
+func (u *uses) within(offered port.Abilities) (driver.Signal, error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	switch lacking := u.all &^ offered; {
-	case lacking&dataNodes != 0:
+	case lacking.Has(port.HasNodes):
 		return nil, unfitError("it uses nodes, and the backend of TO has none")
-	case lacking&entryData != 0:
+	case lacking.Has(port.HasEntryData):
 		return nil, unfitError("it has revocable holds, and the backend of TO cannot revoke")
 	}
 	return u.grown, nil
@@ -72,7 +65,7 @@ type check struct {
 	askForStandIn context.CancelFunc
 
 	probed   bool
-	offered  abilities // by TO, once it is probed
+	offered  port.Abilities // by TO, once it is probed
 	usesMore driver.Signal
 	passes   []driver.Guard    // the lease's pass, and then any stand-in
 	shown    map[string]string // the trouble that the operator sees, by the line of each pass
@@ -126,7 +119,7 @@ func (c *check) attempt(ctx context.Context) (failure error) {
 	defer cancel()
 	if failure == nil && c.standInWanted.Err() != nil && len(c.passes) == 1 {
 		if l.standIn.granted == nil {
-			if err := l.standIn.apply(ctx, l.Lease, signpost.Pass{Moving: true, StandIn: true}, false); err != nil {
+			if err := l.standIn.apply(ctx, l.v.Lease, signpost.Pass{Moving: true, StandIn: true}, false); err != nil {
 				return err
 			}
 		}
@@ -143,7 +136,7 @@ func (c *check) show(ctx context.Context, failure error) error {
 			continue
 		}
 		result := signpost.Check{Pass: pass.Entry.Token, Move: c.move, Trouble: trouble}
-		if _, err := add(ctx, c.lease.Lease, signpost.ChecksFor(pass.Path), result.Data()); err != nil {
+		if err := add(ctx, c.lease.v.Lease, signpost.ChecksFor(pass.Path), result.Data()); err != nil {
 			return err
 		}
 		if c.shown[pass.Path] = trouble; failure != nil && i == 0 {
@@ -162,7 +155,7 @@ func (p *Pair) warn(failure error) {
 
 // probe shows that TO is the other side of a move, and gives a lease that the session could
 // use, renew and write with. It returns what that lease offers.
-func (p *Pair) probe(ctx context.Context, move string) (offered abilities, _ error) {
+func (p *Pair) probe(ctx context.Context, move string) (port.Abilities, error) {
 	v, err := p.to.visit(ctx, nil)
 	if err != nil {
 		return 0, err
@@ -177,18 +170,12 @@ func (p *Pair) probe(ctx context.Context, move string) (offered abilities, _ err
 	if _, err := v.Renew(ctx); err != nil {
 		return 0, err
 	}
-	if _, ok := driver.As[driver.Nodes](v.Lease); ok {
-		offered |= dataNodes
-	}
-	if _, ok := driver.As[driver.EntryData](v.Lease); ok {
-		offered |= entryData
-	}
 	line := signpost.Probes
 	if signpost.Spreads(v.Lease) {
 		line += "/" + core.NewUUID()
 	}
-	_, err = add(ctx, v.Lease, line, nil)
-	return offered, err
+	err = add(ctx, v.Lease, line, nil)
+	return v.Facts().Abilities, err
 }
 
 func troubleOf(err error) string {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -38,17 +39,17 @@ func Plain(connect func() (driver.Conn, error), place signpost.Place, cfg core.C
 	if err != nil {
 		return nil, err
 	}
-	if pair, ok := conn.(*Pair); ok { // A pair that comes from a driver has not seen the session's options.
+	if pair, ok := conn.(pairDriver); ok { // A pair that comes from a driver has not seen the session's options.
 		pair.margin = cfg.Margin
 	}
 	return &Conn{client: client{connect: connect, current: &link{Conn: conn}}, place: place, log: cfg.Log}, nil
 }
 
-// Close implements driver.Conn.
+// Close implements port.Conn.
 func (c *Conn) Close() error { return c.client.close() }
 
-// OpenLease implements driver.Conn.
-func (c *Conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
+// OpenLease implements port.Conn.
+func (c *Conn) OpenLease(ctx context.Context, notify func(error)) (port.Lease, error) {
 	v, err := c.admit(ctx, notify, nil, nil)
 	if err != nil {
 		return nil, err
@@ -93,14 +94,12 @@ func (c *Conn) visit(ctx context.Context, notify func(error)) (_ *visit, err err
 	if v.link, err = c.client.use(); err != nil {
 		return nil, err
 	}
-	if v.Lease, err = v.link.OpenLease(ctx, v.relay); err != nil {
+	if v.Lease, err = port.ConnOf(v.link).OpenLease(ctx, v.relay); err != nil {
 		c.client.done(v.link)
 		return nil, err
 	}
-	if _, admitted := driver.As[*lease](v.Lease); admitted { // The driver is a pair.
-		return v, nil
-	}
-	if v.mover, _ = driver.As[driver.Mover](v.Lease); v.mover != nil {
+	if v.Facts().Has(port.HasMover) {
+		v.mover = v.Mover()
 		v.reader = signpost.NewReader(v.Lease)
 		err = v.read(ctx)
 	} else if c.paired {
@@ -137,12 +136,14 @@ func (w wrongSideError) Unwrap() error {
 
 // Unwrap returns the drivers' own clients behind a session's: one, or the two of a pair.
 // They are not let go after that, since the caller may change how they behave.
-func Unwrap(conn driver.Conn) []driver.Conn {
-	switch c := conn.(type) {
-	case *Conn:
-		return Unwrap(c.client.pin())
-	case *Pair:
-		return []driver.Conn{c.from.client.pin(), c.to.client.pin()}
+func Unwrap(conn port.Conn) []driver.Conn {
+	if c, ok := conn.(*Conn); ok {
+		own := c.client.pin()
+		if pair, ok := own.(pairDriver); ok {
+			return Unwrap(pair.Pair)
+		}
+		return []driver.Conn{own}
 	}
-	return []driver.Conn{conn}
+	pair := conn.(*Pair)
+	return []driver.Conn{pair.from.client.pin(), pair.to.client.pin()}
 }

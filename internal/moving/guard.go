@@ -9,6 +9,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 )
 
 var (
@@ -58,22 +59,6 @@ func (l *lease) change(ctx context.Context, send func(pass *driver.Guard) error,
 	return err
 }
 
-// write is change for a write to nodes. On some servers that does not depend on its lease, so
-// a process that was frozen across the switch could wake and write to FROM. The pass therefore
-// guards a write that has no guards. Those of a fenced write go with the lease, as the pass does.
-func (l *lease) write(ctx context.Context, guards []driver.Guard, send func([]driver.Guard) error, paths ...string) error {
-	return l.change(ctx, func(pass *driver.Guard) error {
-		if pass == nil || len(guards) > 0 {
-			return send(guards)
-		}
-		err := send([]driver.Guard{*pass})
-		if errors.Is(err, driver.ErrNoEntry) {
-			return errPassLost
-		}
-		return err
-	}, paths...)
-}
-
 func only(path string) driver.Subtree { return driver.Subtree{Path: path} }
 
 func withChildren(path string) driver.Subtree { return driver.Subtree{Path: path, Depth: 1} }
@@ -86,6 +71,7 @@ func (l *lease) mayRead(s driver.Subtree) error { return l.standing.Load().close
 // Safety: its answer counts only if no switch can have committed before it came. Otherwise it
 // might be out of date, or be taken as proof of a write that the switch has missed.
 func read[T any](ctx context.Context, l *lease, s driver.Subtree, send func(context.Context, string) (T, error)) (none T, _ error) {
+	l.use(port.HasNodes)
 	if err := l.mayRead(s); err != nil {
 		return none, err
 	}
@@ -122,4 +108,13 @@ func (l *lease) mayWatch(ctx context.Context, s driver.Subtree) error {
 	}
 	context.AfterFunc(ctx, forget)
 	return nil
+}
+
+// watchNodes starts a watch of nodes that lasts until ctx ends.
+func watchNodes[T any](ctx context.Context, l *lease, s driver.Subtree, start func(context.Context, string) (T, error)) (none T, _ error) {
+	l.use(port.HasNodes)
+	if err := l.mayWatch(ctx, s); err != nil {
+		return none, err
+	}
+	return start(ctx, s.Path)
 }

@@ -4,246 +4,177 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
-// guarded returns a lease whose calls go through the checks of guard.go. There is one layer for
-// each ability that needs them. An entry can always leave, or be evicted.
-func guarded(inner *lease) driver.Lease {
-	var l driver.Lease = guardedLines{layer{inner}, inner}
-	if adder, ok := driver.As[driver.Adder](inner); ok {
-		l = guardedAdder{layer{l}, inner, adder}
-	}
-	if data, ok := driver.As[driver.EntryData](inner); ok && inner.v.leaving != nil {
-		l = notedEntryData{layer{l}, inner, data}
-	}
-	if surveyor, ok := driver.As[driver.Surveyor](inner); ok {
-		l = guardedSurveyor{layer{l}, inner, surveyor}
-	}
-	if locker, ok := driver.As[driver.NodeLocker](inner); ok {
-		l = guardedNodeLocker{layer{l}, inner, locker}
-	}
-	if feeder, ok := driver.As[driver.Feeder](inner); ok {
-		l = guardedFeeder{layer{l}, inner, feeder}
-	}
-	if feeder, ok := driver.As[driver.ChildFeeder](inner); ok {
-		l = guardedChildFeeder{layer{l}, inner, feeder}
-	}
-	if nodes, ok := driver.As[driver.Nodes](inner); ok {
-		if transactor, ok := driver.As[driver.Transactor](inner); ok { // Otherwise no move can start.
-			l = guardedNodes{layer{l}, inner, nodes, transactor}
-		}
-	}
-	return l
+// This file puts each call of the port behind the check of guard.go that it needs: change for
+// what a switch must not miss, read for an answer that a switch makes stale, and mayWatch for
+// news that would be told elsewhere. A lease embeds nothing, so it cannot lack a call.
+
+// Facts hides the abilities of a mover. A session that is opened on a pair then adds no second guard.
+func (l *lease) Facts() port.Facts {
+	facts := l.v.Facts()
+	facts.Abilities &^= port.HasMover | port.HasSignpostFinder | port.HasCopier
+	return facts
 }
 
-type guardedLines struct {
-	layer
-	l *lease
+func (l *lease) Mover() port.Mover { return port.NoMover }
+
+// These calls need no check. They concern the lease itself or entries that are there already,
+// and a switch waits for both.
+
+func (l *lease) Timeout() time.Duration                       { return l.v.Timeout() }
+func (l *lease) Renew(ctx context.Context) (time.Time, error) { return l.v.Renew(ctx) }
+func (l *lease) Sweep(ctx context.Context) error              { return l.v.Sweep(ctx) }
+func (l *lease) OutwaitForgotten(ctx context.Context) error   { return l.v.OutwaitForgotten(ctx) }
+
+func (l *lease) AwaitOverdue(ctx context.Context, path string) (bool, error) {
+	return l.v.AwaitOverdue(ctx, path)
 }
 
-func (g guardedLines) Join(ctx context.Context, path string, req driver.JoinRequest) (line []driver.Entry, err error) {
-	err = g.l.change(ctx, func(*driver.Guard) (err error) {
-		line, err = g.Lease.Join(ctx, path, req)
+func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
+	return l.v.Leave(ctx, path, e)
+}
+
+func (l *lease) Evict(ctx context.Context, path string, e driver.Entry) error {
+	return l.v.Evict(ctx, path, e)
+}
+
+func (l *lease) LockNative(ctx context.Context, path string, e driver.Entry, wait bool) (bool, error) {
+	return l.v.LockNative(ctx, path, e, wait)
+}
+
+func (l *lease) AwaitNativeLoss(ctx context.Context, path string, e driver.Entry) error {
+	return l.v.AwaitNativeLoss(ctx, path, e)
+}
+
+func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, data []byte) error {
+	return l.v.SetEntryData(ctx, path, e, data)
+}
+
+func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
+	l.use(port.HasEntryData)
+	return l.v.WatchEntryData(ctx, path, e)
+}
+
+// Each call from here on has a check.
+
+func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest, list bool) (made driver.Entry, line []driver.Entry, err error) {
+	err = l.change(ctx, func(*driver.Guard) (err error) {
+		made, line, err = l.v.Join(ctx, path, req, list)
 		return err
 	}, path)
-	return line, err
+	return made, line, err
 }
 
-func (g guardedLines) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
-	if err := g.l.mayRead(only(path)); err != nil {
+func (l *lease) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
+	if err := l.mayRead(only(path)); err != nil {
 		return nil, err
 	}
-	return g.Lease.List(ctx, path, detail)
+	return l.v.List(ctx, path, detail)
 }
 
 // AwaitLeave counts as a watch, so that a hold ends if its lease learns of a move only after the commit.
-func (g guardedLines) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
+func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
 	watched := only(path)
-	g.l.watches.Store(&watched, nil)
-	defer g.l.watches.Delete(&watched)
-	if err := g.l.mayRead(watched); err != nil {
-		g.l.v.notify(core.ErrHandOver)
+	l.watches.Store(&watched, nil)
+	defer l.watches.Delete(&watched)
+	if err := l.mayRead(watched); err != nil {
+		l.v.notify(core.ErrHandOver)
 		return nil, err
 	}
-	return g.Lease.AwaitLeave(ctx, path, entries)
+	return l.v.AwaitLeave(ctx, path, entries)
 }
 
-func (g guardedLines) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
-	if err := g.l.mayWatch(ctx, only(path)); err != nil {
+func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
+	if err := l.mayWatch(ctx, only(path)); err != nil {
 		return nil, err
 	}
-	return g.Lease.WatchLine(ctx, path)
+	return l.v.WatchLine(ctx, path)
 }
 
-type guardedAdder struct {
-	layer
-	l     *lease
-	adder driver.Adder
-}
-
-func (g guardedAdder) Add(ctx context.Context, path string, req driver.JoinRequest) (e driver.Entry, err error) {
-	err = g.l.change(ctx, func(*driver.Guard) (err error) {
-		e, err = g.adder.Add(ctx, path, req)
-		return err
-	}, path)
-	return e, err
-}
-
-type notedEntryData struct {
-	layer
-	l *lease
-	driver.EntryData
-}
-
-func (n notedEntryData) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
-	n.l.use(entryData)
-	return n.EntryData.WatchEntryData(ctx, path, e)
-}
-
-type guardedSurveyor struct {
-	layer
-	l        *lease
-	surveyor driver.Surveyor
-}
-
-func (g guardedSurveyor) Survey(ctx context.Context, path string, deep bool, report func(...driver.LineInfo)) error {
-	if err := g.l.mayRead(only(path)); err != nil {
+func (l *lease) Survey(ctx context.Context, path string, deep bool, report func(...driver.LineInfo)) error {
+	if err := l.mayRead(only(path)); err != nil {
 		return err
 	}
-	return g.surveyor.Survey(ctx, path, deep, func(lines ...driver.LineInfo) {
+	return l.v.Survey(ctx, path, deep, func(lines ...driver.LineInfo) {
 		report(slices.DeleteFunc(lines, signpost.IsOwnLine)...)
 	})
 }
 
-type guardedNodeLocker struct {
-	layer
-	l      *lease
-	locker driver.NodeLocker
+// Write has the lease's pass guard a write that nothing else ties to the lease. On some servers a
+// write does not depend on its lease, so a process that was frozen across the switch could wake and
+// write to FROM. A fence and a new ephemeral node go with the lease, as the pass does.
+func (l *lease) Write(ctx context.Context, w port.Write) (results []driver.StepResult, err error) {
+	l.use(port.HasNodes)
+	first := w.Steps[0]
+	if w.Owned && first.Action == driver.DeleteNode { // Like an entry, the lease's own node can always leave. It is never copied.
+		return l.v.Write(ctx, w)
+	}
+	tied := !w.Fence.Empty() || !w.Transaction && first.Ephemeral
+	paths := each(w.Steps, func(s driver.Step) string { return s.Path })
+	err = l.change(ctx, func(pass *driver.Guard) (err error) {
+		byPass := pass != nil && !tied
+		if byPass {
+			w.Fence.Entries = []driver.Guard{*pass}
+		}
+		if results, err = l.v.Write(ctx, w); byPass && errors.Is(err, driver.ErrNoEntry) {
+			return errPassLost
+		}
+		return err
+	}, paths...)
+	return results, err
 }
 
-func (g guardedNodeLocker) LockNode(ctx context.Context, req driver.NodeLockRequest) (created uint64, node driver.Node, err error) {
-	g.l.use(dataNodes)
-	err = g.l.change(ctx, func(*driver.Guard) (err error) {
-		created, node, err = g.locker.LockNode(ctx, req)
+func (l *lease) LockNode(ctx context.Context, req driver.NodeLockRequest) (created uint64, node driver.Node, err error) {
+	l.use(port.HasNodes)
+	err = l.change(ctx, func(*driver.Guard) (err error) {
+		created, node, err = l.v.LockNode(ctx, req)
 		return err
 	}, req.Path, req.LockPath)
 	return created, node, err
 }
 
-type guardedFeeder struct {
-	layer
-	l      *lease
-	feeder driver.Feeder
+func (l *lease) Get(ctx context.Context, path string) (driver.Node, error) {
+	return read(ctx, l, only(path), l.v.Get)
 }
 
-func (g guardedFeeder) Feed(ctx context.Context, subtree driver.Subtree, report func([]driver.Change)) error {
-	g.l.use(dataNodes)
-	if err := g.l.mayWatch(ctx, subtree); err != nil {
+func (l *lease) Children(ctx context.Context, path string) ([]string, error) {
+	return read(ctx, l, withChildren(path), l.v.Children)
+}
+
+func (l *lease) WatchNode(ctx context.Context, path string) (driver.Signal, error) {
+	return watchNodes(ctx, l, only(path), l.v.WatchNode)
+}
+
+func (l *lease) WatchChildren(ctx context.Context, path string) (driver.Signal, error) {
+	return watchNodes(ctx, l, withChildren(path), l.v.WatchChildren)
+}
+
+func (l *lease) FeedChildren(ctx context.Context, path string) (driver.ChildFeed, error) {
+	return watchNodes(ctx, l, withChildren(path), l.v.FeedChildren)
+}
+
+// Feed hands the lease over before it reports the ephemeral nodes of those who have stopped
+// for a switch sooner. Otherwise a switch would look like the end of healthy instances.
+func (l *lease) Feed(ctx context.Context, subtree driver.Subtree, report func([]driver.Change)) error {
+	l.use(port.HasNodes)
+	if err := l.mayWatch(ctx, subtree); err != nil {
 		return err
 	}
-	return g.feeder.Feed(ctx, subtree, report)
-}
-
-type guardedChildFeeder struct {
-	layer
-	l      *lease
-	feeder driver.ChildFeeder
-}
-
-func (g guardedChildFeeder) FeedChildren(ctx context.Context, path string) (driver.ChildFeed, error) {
-	g.l.use(dataNodes)
-	if err := g.l.mayWatch(ctx, withChildren(path)); err != nil {
-		return nil, err
-	}
-	return g.feeder.FeedChildren(ctx, path)
-}
-
-type guardedNodes struct {
-	layer
-	l          *lease
-	nodes      driver.Nodes
-	transactor driver.Transactor
-}
-
-func (g guardedNodes) Get(ctx context.Context, path string) (driver.Node, error) {
-	g.l.use(dataNodes)
-	return read(ctx, g.l, only(path), g.nodes.Get)
-}
-
-func (g guardedNodes) Children(ctx context.Context, path string) ([]string, error) {
-	g.l.use(dataNodes)
-	return read(ctx, g.l, withChildren(path), g.nodes.Children)
-}
-
-func (g guardedNodes) WatchNode(ctx context.Context, path string) (driver.Signal, error) {
-	g.l.use(dataNodes)
-	if err := g.l.mayWatch(ctx, only(path)); err != nil {
-		return nil, err
-	}
-	return g.nodes.WatchNode(ctx, path)
-}
-
-func (g guardedNodes) WatchChildren(ctx context.Context, path string) (driver.Signal, error) {
-	g.l.use(dataNodes)
-	if err := g.l.mayWatch(ctx, withChildren(path)); err != nil {
-		return nil, err
-	}
-	return g.nodes.WatchChildren(ctx, path)
-}
-
-func (g guardedNodes) Create(ctx context.Context, path string, req driver.CreateRequest) (made string, err error) {
-	g.l.use(dataNodes)
-	err = g.l.write(ctx, nil, func(guards []driver.Guard) (err error) {
-		if req.Ephemeral || len(guards) == 0 { // An ephemeral node depends on its lease.
-			made, err = g.nodes.Create(ctx, path, req)
-			return err
+	return l.v.Feed(ctx, subtree, func(changes []driver.Change) {
+		if l.followsSignpost() && slices.ContainsFunc(changes, func(c driver.Change) bool { return c.Node == nil }) {
+			asking, cancel := context.WithTimeout(ctx, l.Timeout()/3)
+			defer cancel()
+			if post, err := signpost.Read(asking, l.v.mover); err == nil {
+				l.obey(post)
+			}
 		}
-		results, err := g.transactor.Transact(ctx, []driver.Step{{Action: driver.CreateNode, Path: path, Data: req.Data, Sequential: req.Sequential}}, guards)
-		if at, ok := errors.AsType[*driver.StepError](err); ok {
-			return at.Err
-		}
-		if err == nil {
-			made = results[0].Path
-		}
-		return err
-	}, path)
-	return made, err
-}
-
-func (g guardedNodes) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (version int64, err error) {
-	g.l.use(dataNodes)
-	err = g.l.write(ctx, cond.Guards, func(guards []driver.Guard) (err error) {
-		cond.Guards = guards
-		version, err = g.nodes.Set(ctx, path, data, cond)
-		return err
-	}, path)
-	return version, err
-}
-
-func (g guardedNodes) Delete(ctx context.Context, path string, cond driver.Condition) error {
-	g.l.use(dataNodes)
-	if cond.Owned { // Like an entry, the lease's own node can always leave. It is never copied.
-		return g.nodes.Delete(ctx, path, cond)
-	}
-	return g.l.write(ctx, cond.Guards, func(guards []driver.Guard) error {
-		cond.Guards = guards
-		return g.nodes.Delete(ctx, path, cond)
-	}, path)
-}
-
-func (g guardedNodes) Transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) (results []driver.StepResult, err error) {
-	g.l.use(dataNodes)
-	paths := make([]string, len(steps))
-	for i, step := range steps {
-		paths[i] = step.Path
-	}
-	err = g.l.write(ctx, guards, func(guards []driver.Guard) (err error) {
-		results, err = g.transactor.Transact(ctx, steps, guards)
-		return err
-	}, paths...)
-	return results, err
+		report(changes)
+	})
 }

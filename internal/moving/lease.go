@@ -7,19 +7,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/signpost"
 )
 
-// A layer is a lease around another, whose other abilities it leaves as they are.
-type layer struct{ driver.Lease }
-
-func (l layer) Unwrap() driver.Lease { return l.Lease }
-
 // A lease is one that the core has been given, with the goroutines that follow moves for it.
+// It decorates the port of its visit: see guarded.go.
 type lease struct {
-	layer
 	v       *visit
 	open    context.Context // ends with Close
 	stop    context.CancelFunc
@@ -38,8 +32,8 @@ type lease struct {
 	standIn application   // only its check uses it
 }
 
-func newLease(v *visit) driver.Lease {
-	l := &lease{layer: layer{v.Lease}, v: v, hurry: make(chan struct{}, 1), gotPass: make(chan struct{}, 1)}
+func newLease(v *visit) *lease {
+	l := &lease{v: v, hurry: make(chan struct{}, 1), gotPass: make(chan struct{}, 1)}
 	l.open, l.stop = context.WithCancel(context.Background())
 	l.working, l.stopWork = context.WithCancel(l.open)
 	l.standing.Store(&standing{reading: v.reading, pass: v.pass.granted, readOnly: v.readOnly})
@@ -48,17 +42,14 @@ func newLease(v *visit) driver.Lease {
 		l.watchPass(v.pass.granted)
 	}
 	l.workers.Go(l.keepReading)
-	// A plain lease that may write does not stop, but stops the switch.
-	if v.leaving == nil && !v.readOnly {
-		return guarded(l)
+	if l.followsSignpost() {
+		l.workers.Go(func() { l.followSignpost(l.open) })
 	}
-	l.workers.Go(func() { l.followSignpost(l.open) })
-	gated := guarded(l)
-	if feeder, ok := driver.As[driver.Feeder](gated); ok {
-		return warnedFeeder{layer{gated}, feeder, l}
-	}
-	return gated
+	return l
 }
+
+// followsSignpost is false for a plain lease that may write. That does not stop for a switch, but stops the switch.
+func (l *lease) followsSignpost() bool { return l.v.leaving != nil || l.v.readOnly }
 
 func (l *lease) Close(ctx context.Context) error {
 	l.stop()

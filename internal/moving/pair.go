@@ -11,6 +11,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -42,15 +43,15 @@ func NewPair(from, to *Conn, margin time.Duration) *Pair {
 	return &Pair{from: from, to: to, margin: margin, uses: uses{grown: make(chan struct{})}}
 }
 
-// Close implements driver.Conn.
+// Close implements port.Conn.
 func (p *Pair) Close() error {
 	p.warnings.Wait()
 	return errors.Join(p.from.Close(), p.to.Close())
 }
 
-// OpenLease implements driver.Conn. A live TO needs no word from FROM, which may have been
+// OpenLease implements port.Conn. A live TO needs no word from FROM, which may have been
 // shut down. Otherwise FROM decides, and a TO that is down keeps nobody waiting.
-func (p *Pair) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
+func (p *Pair) OpenLease(ctx context.Context, notify func(error)) (port.Lease, error) {
 	tries := []func(context.Context, func(error)) (*visit, error){p.tryTo, p.tryFrom}
 	if p.arrived.Load() {
 		tries = tries[:1]
@@ -70,6 +71,19 @@ func (p *Pair) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 		p.from.client.letGo()
 	}
 	return v.choose(), nil
+}
+
+// AsDriver returns the pair as the client of a driver, for a session that is opened on one.
+func (p *Pair) AsDriver() driver.Conn { return pairDriver{p} }
+
+type pairDriver struct{ *Pair }
+
+func (p pairDriver) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
+	l, err := p.Pair.OpenLease(ctx, notify)
+	if err != nil {
+		return nil, err
+	}
+	return port.FacadeOf(l), nil
 }
 
 // blame makes one error of TO's and, if it was asked, FROM's. The last one says what kind it is.

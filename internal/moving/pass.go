@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -24,14 +24,14 @@ type application struct {
 }
 
 // apply makes one attempt. If spread is set, the pass gets a line to itself.
-func (a *application) apply(ctx context.Context, l driver.Lease, pass signpost.Pass, spread bool) error {
+func (a *application) apply(ctx context.Context, l port.Lease, pass signpost.Pass, spread bool) error {
 	if a.tries == 0 {
 		if a.id, a.line = core.NewUUID(), signpost.Passes; spread {
 			a.line = signpost.OwnLines + "/" + a.id
 		}
 	}
 	pass.Owner = owner()
-	entry, err := addAs(ctx, l, a.line, driver.JoinRequest{ID: a.id, Kind: driver.Read, Data: pass.Data(), Try: a.tries})
+	entry, _, err := l.Join(ctx, a.line, driver.JoinRequest{ID: a.id, Kind: driver.Read, Data: pass.Data(), Try: a.tries}, false)
 	switch {
 	case err == nil:
 		a.granted = &driver.Guard{Path: a.line, Entry: entry}
@@ -60,7 +60,7 @@ var errPassLost = fmt.Errorf("%w: its pass was deleted", driver.ErrLeaseGone)
 func (l *lease) watchPass(pass *driver.Guard) {
 	l.workers.Go(func() {
 		l.persist(l.working, func() error {
-			_, err := l.AwaitLeave(l.working, pass.Path, []driver.Entry{pass.Entry})
+			_, err := l.v.AwaitLeave(l.working, pass.Path, []driver.Entry{pass.Entry})
 			if err == nil {
 				l.v.notify(errPassLost)
 			}
@@ -70,23 +70,9 @@ func (l *lease) watchPass(pass *driver.Guard) {
 }
 
 // add makes one attempt at an entry that waits for nothing, and stays until its lease ends.
-func add(ctx context.Context, l driver.Lease, path string, data []byte) (driver.Entry, error) {
-	return addAs(ctx, l, path, driver.JoinRequest{ID: core.NewUUID(), Kind: driver.Read, Data: data})
-}
-
-func addAs(ctx context.Context, l driver.Lease, path string, req driver.JoinRequest) (driver.Entry, error) {
-	if adder, ok := driver.As[driver.Adder](l); ok {
-		return adder.Add(ctx, path, req)
-	}
-	line, err := l.Join(ctx, path, req)
-	if err != nil {
-		return driver.Entry{}, err
-	}
-	own := slices.IndexFunc(line, func(e driver.Entry) bool { return e.ID == req.ID })
-	if own < 0 {
-		return driver.Entry{}, errors.New("the join's answer lacks its entry")
-	}
-	return line[own], nil
+func add(ctx context.Context, l port.Lease, path string, data []byte) error {
+	_, _, err := l.Join(ctx, path, driver.JoinRequest{ID: core.NewUUID(), Kind: driver.Read, Data: data}, false)
+	return err
 }
 
 // owner says whose a pass is, so that an operator can find a straggler.

@@ -11,6 +11,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -23,11 +24,11 @@ const passCloseWait = time.Second
 
 // A visit is a lease that the core has not been given yet.
 type visit struct {
-	driver.Lease
+	port.Lease
 	conn    *Conn
 	link    *link
 	closing atomic.Bool
-	mover   driver.Mover // nil if the driver is none
+	mover   driver.Mover // nil if the driver cannot take part in a move
 	reader  *signpost.Reader
 	leaving *Pair // nil unless this is the FROM of a moving session
 	reading       // the one that it is admitted by
@@ -153,7 +154,7 @@ func (v *visit) awaitSwitch(ctx context.Context, command []driver.Entry) {
 }
 
 // choose returns the lease as the core is to see it.
-func (v *visit) choose() driver.Lease {
+func (v *visit) choose() port.Lease {
 	v.mu.Lock()
 	v.chosen = true
 	v.mu.Unlock()
@@ -163,11 +164,10 @@ func (v *visit) choose() driver.Lease {
 	if v.mover == nil {
 		return v.Lease
 	}
-	l := newLease(v)
-	if v.post.Numbering != (signpost.Numbering{}) {
-		l = renumbered(l, v.post.Numbering)
+	if v.post.Numbering == (port.Numbering{}) {
+		return newLease(v)
 	}
-	return l
+	return renumber(newLease(v), v.post.Numbering)
 }
 
 // Close ends the lease's use of its client even if it fails, as it does for good on a side that

@@ -14,6 +14,7 @@ import (
 	"github.com/coord/coord/internal/address"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/moving"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/shipped"
 	"github.com/coord/coord/internal/signpost"
 )
@@ -152,33 +153,35 @@ func (s Side) connect() (driver.Conn, error) {
 	return conn, err
 }
 
-// Connect returns the client of a session on one side, or on the two of a move.
-func Connect(sides ...Side) (driver.Conn, error) {
-	var conns []*moving.Conn
-	for i, s := range sides {
-		conn, err := moving.Plain(s.connect, s.Place(), s.Core)
-		if err != nil {
-			for _, earlier := range conns {
-				_ = earlier.Close() // It has touched no server.
-			}
-			return nil, blame(err, i, len(sides))
-		}
-		conns = append(conns, conn)
+// guarded returns the side's client, whose leases obey its signpost.
+func (s Side) guarded() (*moving.Conn, error) { return moving.Plain(s.connect, s.Place(), s.Core) }
+
+// ConnectPair returns the client of a session on the two sides of a move.
+func ConnectPair(from, to Side) (*moving.Pair, error) {
+	fromConn, err := from.guarded()
+	if err != nil {
+		return nil, blame(err, 0, 2)
 	}
-	if len(conns) == 1 {
-		return conns[0], nil
+	toConn, err := to.guarded()
+	if err != nil {
+		_ = fromConn.Close() // It has touched no server.
+		return nil, blame(err, 1, 2)
 	}
-	return moving.NewPair(conns[0], conns[1], sides[0].Core.Margin), nil
+	return moving.NewPair(fromConn, toConn, from.Core.Margin), nil
 }
 
 // Open returns a session on one side, or on the two of a move.
 func Open(ctx context.Context, sides ...Side) (*core.Session, error) {
-	conn, err := Connect(sides...)
+	if len(sides) == 1 {
+		conn, err := sides[0].guarded()
+		if err != nil {
+			return nil, core.Invalid(err)
+		}
+		return sides[0].open(ctx, conn)
+	}
+	conn, err := ConnectPair(sides[0], sides[1])
 	if err != nil {
 		return nil, core.Invalid(err)
-	}
-	if len(sides) == 1 {
-		return sides[0].open(ctx, conn)
 	}
 	cfg, to := sides[0].Core, sides[1].Core
 	cfg.Conn, cfg.Hosts = conn, nil // The pair names the side that has failed.
@@ -193,11 +196,11 @@ func (s Side) OpenBare(ctx context.Context) (*core.Session, error) {
 	if err != nil {
 		return nil, core.Invalid(err)
 	}
-	return s.open(ctx, conn)
+	return s.open(ctx, port.ConnOf(conn))
 }
 
 // open adds to a failure to connect what may be wrong with the URL.
-func (s Side) open(ctx context.Context, conn driver.Conn) (*core.Session, error) {
+func (s Side) open(ctx context.Context, conn port.Conn) (*core.Session, error) {
 	s.Core.Conn = conn
 	session, err := core.Open(ctx, s.Core)
 	if err == nil || errors.Is(err, core.ErrMoved) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 )
 
 // The lines of a move. Only that of Commands is a lock: in the others nobody waits.
@@ -33,11 +34,7 @@ func IsOwnLine(line driver.LineInfo) bool { return ownLine.MatchString(line.Path
 
 // Spreads reports whether the leases of a backend get lines to themselves. Where each join brings
 // the whole line, one line for all would cost the square of the fleet. Scaffolds would show as nodes.
-func Spreads(l driver.Lease) bool {
-	_, adds := driver.As[driver.Adder](l)
-	_, scaffolds := driver.As[driver.Scaffolder](l)
-	return !adds && !scaffolds
-}
+func Spreads(l port.Lease) bool { return l.Facts().Abilities&(port.HasAdder|port.HasScaffolder) == 0 }
 
 // ChecksFor returns the line that has the checks for the passes of a line.
 func ChecksFor(passes string) string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // A Neighbour is a namespace that overlaps the reader's.
@@ -44,10 +45,10 @@ type outer struct {
 const restDoublings = 6
 
 // NewReader returns the reader of a lease that is a driver.Mover.
-func NewReader(l driver.Lease) *Reader {
-	r := new(Reader)
-	r.mover, _ = driver.As[driver.Mover](l)
-	if r.finder, _ = driver.As[driver.SignpostFinder](l); r.finder != nil {
+func NewReader(l port.Lease) *Reader {
+	r := &Reader{mover: l.Mover()}
+	if l.Facts().Has(port.HasSignpostFinder) {
+		r.finder = l.Mover()
 		for namespace := r.finder.Namespace(); namespace != ""; {
 			namespace = namespace[:strings.LastIndexByte(namespace, '/')]
 			r.above = append(r.above, &outer{namespace: namespace})

@@ -11,14 +11,15 @@ import (
 	"strings"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 const format = 1
 
 // A Post is what a signpost says. The zero value is that of a namespace which has none.
 type Post struct {
-	Format    int       `json:"format"`
-	Numbering Numbering `json:"numbering,omitzero"`
+	Format    int            `json:"format"`
+	Numbering port.Numbering `json:"numbering,omitzero"`
 	// Arrival is the move to this namespace, and Departure the latest one from it.
 	Arrival   Move `json:"arrival,omitzero"`
 	Departure Move `json:"departure,omitzero"`
@@ -63,7 +64,7 @@ type Move struct {
 	// A command that does not look there drops the field.
 	Spread bool `json:"spread,omitzero"`
 	// Numbering is what a prepared arrival's will be.
-	Numbering Numbering `json:"numbering,omitzero"`
+	Numbering port.Numbering `json:"numbering,omitzero"`
 	// Listed says that every switch of an arrival has kept a manifest of its copies.
 	Listed bool `json:"listed,omitzero"`
 	// Seal is that of the last copy that was whole.
@@ -109,7 +110,7 @@ func (p Place) Is(other Place) bool {
 
 // Idle reports whether the signpost changes nothing for a plain session.
 func (p Post) Idle() bool {
-	return p.Numbering == Numbering{} && p.Arrival.Stage == "" && (p.Departure.Stage == "" || p.Departure.Stage == Aborted)
+	return p.Numbering == port.Numbering{} && p.Arrival.Stage == "" && (p.Departure.Stage == "" || p.Departure.Stage == Aborted)
 }
 
 // Moving reports whether the namespace is a side of a move that has not ended.
@@ -123,7 +124,7 @@ func (p *Post) GoLive(committed Move) error {
 	case a.ID != committed.ID || a.Attempt != committed.Attempt || a.Stage != Prepared && a.Stage != Live:
 		return fmt.Errorf("%w: the namespace has moved to %s, and TO does not have that copy", driver.ErrRefused, committed.To)
 	case a.Stage == Prepared:
-		p.Numbering, a.Stage, a.Numbering = a.Numbering, Live, Numbering{}
+		p.Numbering, a.Stage, a.Numbering = a.Numbering, Live, port.Numbering{}
 		a.Listed, a.Seal = false, Seal{}
 	}
 	return nil
@@ -140,7 +141,7 @@ func Parse(stored driver.Signpost) (Post, error) {
 	switch {
 	case p.Format > format:
 		return Post{}, fmt.Errorf("%w: the namespace's signpost has the format %d, which needs a newer release of coord", driver.ErrRefused, p.Format)
-	case err != nil, p.Format != format, !p.Numbering.valid(), !p.Arrival.Numbering.valid(),
+	case err != nil, p.Format != format, !withinLimit(p.Numbering), !withinLimit(p.Arrival.Numbering),
 		!slices.Contains([]Stage{"", Starting, Started, Stopping, Moved, Aborted}, p.Departure.Stage),
 		!slices.Contains([]Stage{"", Waiting, Copying, Prepared, Live, Clearing}, p.Arrival.Stage):
 		return Post{}, fmt.Errorf("%w: the namespace's signpost, at _coord/signpost, is damaged", driver.ErrRefused)
@@ -173,3 +174,8 @@ func encode[T Post | Note | Pass | Check](value T) []byte {
 	data, _ := json.Marshal(value) // They have only text and numbers.
 	return data
 }
+
+// Limit is above any base or offset. Readers of JSON lose the last digits of larger numbers.
+const Limit = 1 << 53
+
+func withinLimit(n port.Numbering) bool { return n.Base < Limit && 0 <= n.Offset && n.Offset < Limit }

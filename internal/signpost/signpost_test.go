@@ -8,6 +8,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/address"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
 
@@ -18,10 +19,10 @@ const stored = `{"format":1,"numbering":{"base":443,"mark":36,"offset":8},` +
 
 func TestTheStoredFormat(t *testing.T) {
 	want := signpost.Post{
-		Format: 1, Version: 5, Numbering: signpost.Numbering{Base: 443, Mark: 36, Offset: 8},
+		Format: 1, Version: 5, Numbering: port.Numbering{Base: 443, Mark: 36, Offset: 8},
 		Arrival: signpost.Move{
 			ID: "A", Stage: signpost.Prepared, From: signpost.Place{Scheme: "zk", Hosts: []string{"a", "b:2181"}, Namespace: "/app"},
-			Began: 7, Attempt: 9, Numbering: signpost.Numbering{Base: 1},
+			Began: 7, Attempt: 9, Numbering: port.Numbering{Base: 1},
 		},
 		Departure: signpost.Move{ID: "B", Stage: signpost.Moved},
 	}

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 )
 
 // Options say what an import may do.
@@ -96,7 +96,7 @@ func Import(ctx context.Context, s coord.Session, top string, nodes []Node, opts
 // keepEmptyNodes sets the wanted empty nodes that may only seem to be there: a lock's
 // scaffold, or a node that another client's key implies. Either would go by itself.
 func keepEmptyNodes(ctx context.Context, s coord.Session, wanted map[string]Node, existing Listing) error {
-	scaffolds, err := driverIs[driver.Scaffolder](ctx, s)
+	scaffolds, err := driverHas(ctx, s, port.HasScaffolder)
 	if err != nil {
 		return err
 	}

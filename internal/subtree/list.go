@@ -16,6 +16,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 )
 
 // callsAtOnce bounds the requests that are under way together.
@@ -131,12 +132,9 @@ func unchanged(node coord.Node) coord.Condition {
 	return coord.IfUnchanged(node)
 }
 
-// driverIs reports whether the session's driver has an optional interface.
-func driverIs[T any](ctx context.Context, s coord.Session) (bool, error) {
-	return core.Read(ctx, core.Of(s), "/", func(_ context.Context, lease driver.Lease) (bool, error) {
-		_, ok := driver.As[T](lease)
-		return ok, nil
-	})
+// driverHas reports whether the session's driver has an ability. It waits for a lease, which in a move may be on the other side.
+func driverHas(ctx context.Context, s coord.Session, ability port.Abilities) (bool, error) {
+	return core.Read(ctx, core.Of(s), "/", func(_ context.Context, lease port.Lease) (bool, error) { return lease.Facts().Has(ability), nil })
 }
 
 // forEach runs f on several items at once, until one fails.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // maxReadings is how often Snapshot reads a subtree before it gives up.
@@ -20,7 +20,7 @@ var ErrChanging = errors.New("the subtree keeps changing")
 // Snapshot is [List], with the persistent nodes all as they were at one moment. A plain
 // listing can miss a value that is on its way from one node to another, or show it twice.
 func Snapshot(ctx context.Context, s coord.Session, top string) (Listing, error) {
-	atOnce, err := driverIs[driver.SnapshotFeeder](ctx, s)
+	atOnce, err := driverHas(ctx, s, port.HasSnapshotFeeder)
 	if err != nil {
 		return nil, err
 	}

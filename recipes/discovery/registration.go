@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/recipes/internal/recipe"
 )
 
@@ -51,7 +51,7 @@ func (r *Registry) Register(ctx context.Context, instance Instance) (*Registrati
 	if err != nil {
 		return nil, err
 	}
-	if !core.Offers[driver.Transactor](r.site.Core()) {
+	if !r.site.Core().Has(port.HasTransactor) {
 		return nil, fmt.Errorf("discovery: this backend has no transactions: %w", errors.ErrUnsupported)
 	}
 	g := &Registration{site: k.site, name: instance.Name, id: instance.ID, updates: make(chan update), left: make(chan struct{})}

@@ -30,13 +30,20 @@ func (g *Group) Join(ctx context.Context, id string, data []byte) (*Member, erro
 }
 
 // Await waits until the member is in the group, and returns the hold on that
-// stay. Releasing it makes the member leave and come back. Await fails once the
-// member or its session is closed, or its namespace has moved away.
+// stay. The hold can fence writes, as with [coord.IfHeld]. Releasing it makes the
+// member leave and come back. Await fails once Done is closed.
 func (m *Member) Await(ctx context.Context) (coord.Hold, error) { return m.node.Await(ctx) }
 
 // SetData replaces the member's data, also for the times that it comes back.
 // After an error the data may be either the old or the new.
 func (m *Member) SetData(ctx context.Context, data []byte) error { return m.node.SetData(ctx, data) }
+
+// Done is closed when the member has left for good. A lost lease does not end it.
+func (m *Member) Done() <-chan struct{} { return m.node.Done() }
+
+// Err returns nil until Done is closed, and then why: [coord.ErrClosed] for the member or its
+// session, [coord.ErrMoved], or another error that keeps the member from coming back.
+func (m *Member) Err() error { return m.node.Err() }
 
 // Close leaves the group. It waits for the server as a hold's Release does. It
 // is safe to repeat, and returns nil.

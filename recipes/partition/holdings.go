@@ -64,7 +64,7 @@ func (h *holdings) keep(ctx context.Context, partition int) {
 	lock := h.w.lock(partition)
 	rider := h.w.task.DecisiveRider(lock.Path)
 	defer rider.Stop()
-	mutex := lock.Session.Mutex(lock.Path, coord.WithID(h.w.ID), func(c *core.Claim) { c.Rider = rider })
+	mutex := lock.Session.Mutex(lock.Path, coord.WithID(h.w.ID), core.LockOption(func(c *core.Claim) { c.Rider = rider }))
 	ctx = lock.Label(ctx, "partition")
 	for ctx.Err() == nil {
 		hold, err := mutex.Lock(ctx)

@@ -122,9 +122,9 @@ func (n *Node) pause(ctx context.Context) {
 	}
 }
 
-// Await waits until the node is there, and returns the hold on that stay. Releasing it
-// makes the node go and come back. Await fails once the node or its session is closed,
-// or its namespace has moved away.
+// Await waits until the node is there, and returns the hold on that stay. The hold can fence
+// writes, as with [coord.IfHeld]. Releasing it makes the node go and come back. Await fails
+// once Done is closed.
 func (n *Node) Await(ctx context.Context) (coord.Hold, error) {
 	hold, err := n.await(ctx)
 	if err != nil {
@@ -175,12 +175,19 @@ func (n *Node) SetData(ctx context.Context, data []byte) error {
 			return err
 		}
 		// Nobody else writes the node, so writing it again undoes nothing.
-		err = n.site.Repeat(ctx, coord.ErrUnknownOutcome, func() error { return hold.Set(ctx, data) })
+		err = n.site.Repeat(ctx, coord.ErrUnknownOutcome, func() error { return core.SetHeldNode(ctx, hold, data) })
 		if !errors.Is(err, coord.ErrLost) {
 			return n.site.Failed("set", err)
 		}
 	}
 }
+
+// Done is closed when the node has ended for good. A lost lease does not end it.
+func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
+
+// Err returns nil until Done is closed, and then why: [coord.ErrClosed] for the node or its
+// session, [coord.ErrMoved], or another error that keeps the node from coming back.
+func (n *Node) Err() error { return context.Cause(n.ctx) }
 
 // Close deletes the node. It waits for the server as a hold's Release does. It
 // is safe to repeat, and returns nil.

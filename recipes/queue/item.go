@@ -13,7 +13,8 @@ import (
 
 // An Item is a delivery. Handle it under the hold's context, and then call Ack.
 // Release without Ack puts it back, to be delivered again at once. A later
-// delivery of the same item has a higher token.
+// delivery of the same item has a higher token. An Item can fence writes, as with
+// [coord.IfHeld], and those of an earlier delivery then fail.
 type Item struct {
 	coord.Hold
 	Data []byte

@@ -32,7 +32,7 @@ func New(session coord.Session, path string, opts ...coord.LockOption) (*Lock, e
 		return nil, err
 	}
 	side := func(kind driver.Kind) coord.Mutex {
-		return session.Mutex(site.Path, append(slices.Clip(opts), func(c *core.Claim) { c.Kind = kind })...)
+		return session.Mutex(site.Path, append(slices.Clip(opts), core.LockOption(func(c *core.Claim) { c.Kind = kind }))...)
 	}
 	return &Lock{side(driver.Read), side(driver.Write)}, nil
 }

@@ -34,11 +34,11 @@ type turn struct {
 }
 
 func (r *replica) turnMutex() coord.Mutex {
-	return r.site.Session.Mutex(r.lock.Path, func(c *core.Claim) { c.ID, c.Rider = c.ID+replicaMark, r.rider })
+	return r.site.Session.Mutex(r.lock.Path, core.LockOption(func(c *core.Claim) { c.ID, c.Rider = c.ID+replicaMark, r.rider }))
 }
 
 func (r *replica) pathMutex() coord.Mutex {
-	return r.site.Session.Mutex(r.site.Path, func(c *core.Claim) { c.OnNode, c.Rider = true, r.rider })
+	return r.site.Session.Mutex(r.site.Path, core.LockOption(func(c *core.Claim) { c.OnNode, c.Rider = true, r.rider }))
 }
 
 func (r *replica) takeTurn(ctx context.Context) error {

@@ -16,8 +16,7 @@ var addCases = []stage.Case{
 }
 
 func (l bare) tryAdd(ctx context.Context, req driver.JoinRequest) (driver.Entry, error) {
-	adder, _ := driver.As[driver.Adder](l.Lease)
-	return adder.Add(ctx, stage.Path, req)
+	return l.Add(ctx, stage.Path, req)
 }
 
 func (l bare) add(req driver.JoinRequest) driver.Entry {

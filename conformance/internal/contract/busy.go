@@ -8,6 +8,7 @@ import (
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 const ruleNoQueue = "Renew does not queue behind other calls"
@@ -45,8 +46,8 @@ func (l bare) crowd() (end func()) {
 		func(path string) { _, _ = l.Join(ctx, path, driver.JoinRequest{ID: stage.NewID(), Kind: driver.Lock}) },
 		func(path string) { _, _ = l.List(ctx, path, 0) },
 	}
-	if tree, ok := driver.As[driver.Nodes](l.Lease); ok {
-		calls = append(calls, func(path string) { _, _ = tree.Set(ctx, path, nil, unconditional) })
+	if l.Facts().Has(port.HasNodes) {
+		calls = append(calls, func(path string) { _, _ = l.Set(ctx, path, nil, unconditional) })
 	}
 	returned := e.Spawn(func() {
 		e.Together(crowdSize*len(calls), func(i int) { calls[i%len(calls)](fmt.Sprint("/crowded-", i)) })

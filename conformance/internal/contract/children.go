@@ -27,8 +27,7 @@ type childSet struct {
 
 // feedChildren returns nil if the server is too old for it.
 func (l bare) feedChildren(path string) *childSet {
-	feeder, _ := driver.As[driver.ChildFeeder](l.Lease)
-	feed, err := feeder.FeedChildren(l.e.Ctx, path)
+	feed, err := l.FeedChildren(l.e.Ctx, path)
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}

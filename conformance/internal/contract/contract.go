@@ -12,6 +12,7 @@ import (
 
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // Cases are the cases of the section, in the order in which they start.
@@ -32,7 +33,7 @@ var lineCases = []stage.Case{
 
 // A bare lease is one that no session uses. Only its case renews it.
 type bare struct {
-	driver.Lease
+	port.Facade
 	*stage.Network
 	e   *stage.Env
 	tap *stage.Tap
@@ -57,9 +58,10 @@ func openBareIn(e *stage.Env, name, namespace string, timeout time.Duration) bar
 	e.Cleanup(l.closeConn)
 	// On a cluster, a first try may meet a server that is not ready.
 	l.retry("OpenLease", func(ctx context.Context) (err error) {
-		l.Lease, err = conn.OpenLease(ctx, func(error) {})
+		_, err = conn.OpenLease(ctx, func(error) {})
 		return err
 	})
+	l.Facade = l.tap.Tapped()
 	var closed atomic.Bool
 	l.closeLease = func(ctx context.Context) {
 		if !closed.Swap(true) {
@@ -213,8 +215,7 @@ func sweepSparesEntries(e *stage.Env) {
 	l, other := openBare(e, "a"), openBare(e, "b")
 	l.leave(l.enter(driver.Lock)) // A driver may give the next entry the same key.
 	own, foreign := l.enter(driver.Lock), other.enter(driver.Lock)
-	sweeper, _ := driver.As[driver.Sweeper](l.Lease)
-	e.Must(sweeper.Sweep(e.Bounded()), "Sweep")
+	e.Must(l.Sweep(e.Bounded()), "Sweep")
 	l.requireListed(own, foreign)
 }
 
@@ -293,21 +294,19 @@ func entryDataChanges(e *stage.Env) {
 	l, other := openBare(e, "a"), openBare(e, "b")
 	own, behind := l.join(driver.JoinRequest{ID: stage.NewID(), Kind: driver.Write, Data: []byte("old")}), other.enter(driver.Lock)
 	foreign := other.requireListed(own, behind)[0]
-	watcher, _ := driver.As[driver.EntryData](l.Lease)
-	setter, _ := driver.As[driver.EntryData](other.Lease)
 
-	data, signal, err := watcher.WatchEntryData(e.Ctx, stage.Path, own)
+	data, signal, err := l.WatchEntryData(e.Ctx, stage.Path, own)
 	e.Must(err, "WatchEntryData")
 	e.Require(string(data) == "old", "the data is %q, want old", data)
-	e.Must(setter.SetEntryData(e.Bounded(), stage.Path, foreign, []byte("new")), "SetEntryData")
+	e.Must(other.SetEntryData(e.Bounded(), stage.Path, foreign, []byte("new")), "SetEntryData")
 	stage.Receive(e, signal, "the Signal of new data")
 	changed := l.requireListed(own, behind)[0]
 	e.Require(string(changed.Data) == "new" && changed.Kind == driver.Write, "the entry is now %+v", changed)
 
 	// It is still its lease's, and is not brought back.
 	e.Must(l.Close(e.Bounded()), "Close")
-	e.WantErr(setter.SetEntryData(e.Bounded(), stage.Path, foreign, nil), driver.ErrNoEntry, "SetEntryData on an entry that has left")
-	_, _, err = setter.WatchEntryData(e.Ctx, stage.Path, foreign)
+	e.WantErr(other.SetEntryData(e.Bounded(), stage.Path, foreign, nil), driver.ErrNoEntry, "SetEntryData on an entry that has left")
+	_, _, err = other.WatchEntryData(e.Ctx, stage.Path, foreign)
 	e.WantErr(err, driver.ErrNoEntry, "WatchEntryData on an entry that has left")
 	other.requireListed(behind)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // The cases here drop the traffic, and see what waits for it.
@@ -71,11 +72,11 @@ func methodsHeedContexts(e *stage.Env) {
 		"AwaitLeave": l.awaiting(entry),
 		"Leave":      func(ctx context.Context) error { return l.Leave(ctx, stage.Path, entry) },
 	}
-	if tree := l.nodes(); tree != nil {
-		calls["Get"] = func(ctx context.Context) error { return stage.ErrOf(tree.Get(ctx, "/n")) }
+	if l.Facts().Has(port.HasNodes) {
+		calls["Get"] = func(ctx context.Context) error { return stage.ErrOf(l.Get(ctx, "/n")) }
 		calls["Create"] = func(ctx context.Context) error { return l.create(ctx, "/n") }
-		calls["Set"] = func(ctx context.Context) error { return stage.ErrOf(tree.Set(ctx, "/n", nil, unconditional)) }
-		calls["Delete"] = func(ctx context.Context) error { return tree.Delete(ctx, "/n", unconditional) }
+		calls["Set"] = func(ctx context.Context) error { return stage.ErrOf(l.Set(ctx, "/n", nil, unconditional)) }
+		calls["Delete"] = func(ctx context.Context) error { return l.Delete(ctx, "/n", unconditional) }
 	}
 	for name, err := range giveUpOn(e, calls) {
 		e.Require(err != nil, "%s has succeeded with no answer from the server", name)

@@ -33,21 +33,16 @@ func guardedBy(entries ...driver.Entry) driver.Condition {
 	return cond
 }
 
-func (l bare) nodes() driver.Nodes {
-	tree, _ := driver.As[driver.Nodes](l.Lease)
-	return tree
-}
-
 // write calls Set or Delete.
 func (l bare) write(method, path string, cond driver.Condition) error {
 	if method == "Set" {
-		return stage.ErrOf(l.nodes().Set(l.e.Bounded(), path, nil, cond))
+		return stage.ErrOf(l.Set(l.e.Bounded(), path, nil, cond))
 	}
-	return l.nodes().Delete(l.e.Bounded(), path, cond)
+	return l.Delete(l.e.Bounded(), path, cond)
 }
 
 func (l bare) create(ctx context.Context, path string) error {
-	return stage.ErrOf(l.nodes().Create(ctx, path, driver.CreateRequest{}))
+	return stage.ErrOf(l.Create(ctx, path, driver.CreateRequest{}))
 }
 
 const absent = "absent"
@@ -77,7 +72,7 @@ func everyGuardCounts(e *stage.Env) {
 		e.WantErr(l.write(method, "/n", guardedBy(gone, stays)), driver.ErrNoEntry, method+" whose first guard has left")
 		e.WantErr(l.write(method, "/n", guardedBy(stays, gone)), driver.ErrNoEntry, method+" whose second guard has left")
 	}
-	node, err := l.nodes().Get(e.Bounded(), "/n")
+	node, err := l.Get(e.Bounded(), "/n")
 	e.Require(err == nil && node.Version == 1, "after one write that succeeded, the node is %+v, %v", node, err)
 }
 

@@ -42,9 +42,9 @@ func (w lateWrite) run(e *stage.Env) {
 	for replies := range maxReplies {
 		path := fmt.Sprint("/n", replies)
 		if w.needsNode {
-			e.Must(w.undo(e.Bounded(), l.nodes(), path), "Create")
+			e.Must(w.undo(e.Bounded(), l, path), "Create")
 		}
-		deliver := l.strandAfter(replies, func(ctx context.Context) { _ = w.late(ctx, l.nodes(), path) })
+		deliver := l.strandAfter(replies, func(ctx context.Context) { _ = w.late(ctx, l, path) })
 		if deliver == nil {
 			break
 		}
@@ -66,9 +66,9 @@ func (w lateWrite) run(e *stage.Env) {
 }
 
 func (w lateWrite) overtake(l bare, path string) {
-	l.retry("the repeated write", func(ctx context.Context) error { return except(w.late(ctx, l.nodes(), path), w.done) })
+	l.retry("the repeated write", func(ctx context.Context) error { return except(w.late(ctx, l, path), w.done) })
 	l.retry("the write that undoes it", func(ctx context.Context) error {
-		return except(except(w.undo(ctx, l.nodes(), path), driver.ErrExists), driver.ErrNoNode)
+		return except(except(w.undo(ctx, l, path), driver.ErrExists), driver.ErrNoNode)
 	})
 }
 

@@ -57,10 +57,9 @@ func ownedSparesSuccessor(e *stage.Env) {
 	successor := e.Witness().Nodes()
 	e.Must(stage.ErrOf(successor.Create(e.Bounded(), "/member", nil, coord.Ephemeral)), "Create by the successor")
 
-	tree, _ := driver.As[driver.Nodes](l.Lease)
 	cond := driver.Condition{Version: driver.AnyVersion, Owned: true}
-	e.Require(stage.ErrOf(tree.Set(e.Within(e.Timeout), "/member", []byte("stale"), cond)) != nil, "Set has succeeded")
-	e.Require(tree.Delete(e.Within(e.Timeout), "/member", cond) != nil, "Delete has succeeded")
+	e.Require(stage.ErrOf(l.Set(e.Within(e.Timeout), "/member", []byte("stale"), cond)) != nil, "Set has succeeded")
+	e.Require(l.Delete(e.Within(e.Timeout), "/member", cond) != nil, "Delete has succeeded")
 	node, err := successor.Get(e.Bounded(), "/member")
 	e.Require(err == nil && node.Version == 0, "the successor's node is %+v, %v", node, err)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
 )
@@ -36,25 +37,15 @@ var MoveCases = []stage.Case{
 // These are signposts that change nothing for a session.
 func blank(n int) []byte { return fmt.Appendf(nil, `{"format":1,"n":%d}`, n) }
 
-func (l bare) mover() driver.Mover {
-	mover, _ := driver.As[driver.Mover](l.Lease)
-	return mover
-}
-
-func (l bare) copier() driver.Copier {
-	copier, _ := driver.As[driver.Copier](l.Lease)
-	return copier
-}
-
 func (l bare) signpost() driver.Signpost {
-	post, err := l.mover().ReadSignpost(l.e.Bounded())
+	post, err := l.ReadSignpost(l.e.Bounded())
 	l.e.Must(err, "ReadSignpost")
 	return post
 }
 
 // post writes the signpost, and returns its new version.
 func (l bare) post(n int) uint64 {
-	l.e.Must(l.mover().WriteSignpost(l.e.Bounded(), driver.Signpost{Data: blank(n), Version: l.signpost().Version}), "WriteSignpost")
+	l.e.Must(l.WriteSignpost(l.e.Bounded(), driver.Signpost{Data: blank(n), Version: l.signpost().Version}), "WriteSignpost")
 	return l.signpost().Version
 }
 
@@ -62,12 +53,12 @@ func signpostChanges(e *stage.Env) {
 	a, b := openBare(e, "a"), openBare(e, "b")
 	e.Require(b.signpost().Version == 0, "a new namespace has a signpost")
 	for n, stale := 0, []uint64{0}; n < 3; n++ {
-		changed, err := b.mover().WatchSignpost(e.Bounded())
+		changed, err := b.WatchSignpost(e.Bounded())
 		e.Must(err, "WatchSignpost")
 		version := a.post(n)
 		stage.Receive(e, changed, "the signpost's signal")
 		for _, old := range stale {
-			e.WantErr(b.mover().WriteSignpost(e.Bounded(), driver.Signpost{Data: blank(-1), Version: old}), driver.ErrBadVersion, "a write at an earlier version")
+			e.WantErr(b.WriteSignpost(e.Bounded(), driver.Signpost{Data: blank(-1), Version: old}), driver.ErrBadVersion, "a write at an earlier version")
 		}
 		got := b.signpost()
 		e.Require(bytes.Equal(got.Data, blank(n)) && !slices.Contains(stale, got.Version), "after the versions %v the signpost is %q at %d", stale, got.Data, got.Version)
@@ -75,8 +66,8 @@ func signpostChanges(e *stage.Env) {
 	}
 	a.closeLease(e.Bounded())
 	e.Require(b.signpost().Version != 0, "the signpost has gone with its writer's lease")
-	if nodes, ok := driver.As[driver.Nodes](b.Lease); ok {
-		children, err := nodes.Children(e.Bounded(), "/")
+	if b.Facts().Has(port.HasNodes) {
+		children, err := b.Children(e.Bounded(), "/")
 		e.Require(err == nil && len(children) == 0, "the signpost shows as the nodes %q, with the error %v", children, err)
 	}
 }
@@ -87,7 +78,7 @@ func signpostRaces(e *stage.Env) {
 		var winners atomic.Int32
 		version := rivals[0].signpost().Version
 		e.Together(len(rivals), func(i int) {
-			err := rivals[i].mover().WriteSignpost(e.Bounded(), driver.Signpost{Data: blank(10*round + i), Version: version})
+			err := rivals[i].WriteSignpost(e.Bounded(), driver.Signpost{Data: blank(10*round + i), Version: version})
 			if e.Must(except(err, driver.ErrBadVersion), "WriteSignpost"); err == nil {
 				winners.Add(1)
 			}
@@ -98,15 +89,13 @@ func signpostRaces(e *stage.Env) {
 
 func signpostsAreFound(e *stage.Env) {
 	outer, inner := openBare(e, "outer"), openBareIn(e, "inner", e.Namespace+"/inner", e.Patience)
-	around, _ := driver.As[driver.SignpostFinder](outer.Lease)
-	inside, _ := driver.As[driver.SignpostFinder](inner.Lease)
-	e.Require(inside.Namespace() == around.Namespace()+"/inner", "the namespace %q is inside %q", inside.Namespace(), around.Namespace())
+	e.Require(inner.Namespace() == outer.Namespace()+"/inner", "the namespace %q is inside %q", inner.Namespace(), outer.Namespace())
 	versions := []uint64{outer.post(0), inner.post(1), 0, 0}
-	e.Must(around.WriteSignpostAt(e.Bounded(), signpost.NotePath, driver.Signpost{Data: blank(2)}), "WriteSignpostAt")
-	e.WantErr(around.WriteSignpostAt(e.Bounded(), "/inner", driver.Signpost{Data: blank(-1)}), driver.ErrBadVersion, "a write at an earlier version")
+	e.Must(outer.WriteSignpostAt(e.Bounded(), signpost.NotePath, driver.Signpost{Data: blank(2)}), "WriteSignpostAt")
+	e.WantErr(outer.WriteSignpostAt(e.Bounded(), "/inner", driver.Signpost{Data: blank(-1)}), driver.ErrBadVersion, "a write at an earlier version")
 
-	namespaces := []string{around.Namespace(), inside.Namespace(), around.Namespace() + signpost.NotePath, around.Namespace() + "/none"}
-	for _, finder := range []driver.SignpostFinder{around, inside} {
+	namespaces := []string{outer.Namespace(), inner.Namespace(), outer.Namespace() + signpost.NotePath, outer.Namespace() + "/none"}
+	for _, finder := range []driver.SignpostFinder{outer, inner} {
 		found, err := finder.FindSignposts(e.Bounded(), namespaces)
 		e.Require(err == nil && len(found) == len(namespaces), "FindSignposts has returned %+v, with the error %v", found, err)
 		versions[2] = max(found[2].Version, 1)
@@ -123,7 +112,7 @@ func numbersRiseAcrossPaths(e *stage.Env) {
 		e.Require(next > last, "%s is %d, after %d on another path", what, next, last)
 		last = next
 	}
-	_, hasNodes := driver.As[driver.Nodes](sessions[0].Tap.NewestLease())
+	hasNodes := sessions[0].Tap.Has(port.HasNodes)
 	for i, name := range []string{"a", "a", "a", "b", "a", "c"} {
 		s := sessions[i%2]
 		hold, err := s.Mutex("/" + name).Lock(e.Bounded())
@@ -140,7 +129,7 @@ func numbersRiseAcrossPaths(e *stage.Env) {
 }
 
 func (l bare) tree() driver.Tree {
-	tree, err := l.copier().ReadTree(l.e.Bounded())
+	tree, err := l.ReadTree(l.e.Bounded())
 	l.e.Must(err, "ReadTree")
 	return tree
 }
@@ -162,7 +151,7 @@ func treeIsRead(e *stage.Env) {
 	inner.post(2)
 
 	for path, stored := range before.Nodes {
-		node, err := l.nodes().Get(e.Bounded(), path)
+		node, err := l.Get(e.Bounded(), path)
 		e.Require(err == nil && fmt.Sprint(node) == fmt.Sprint(stored.Node), "ReadTree has %+v at %s, and Get %+v with the error %v", stored, path, node, err)
 	}
 	e.Require(len(before.Nodes) == 3 && before.Nodes["/dir"].Sequence == 3 && len(before.Signposts) == 0, "ReadTree has returned %+v", before)
@@ -177,7 +166,7 @@ func copyStep(action driver.Action, path, data string) driver.Step {
 func treeIsWritten(e *stage.Env) {
 	l, nodes := openBare(e, "a"), e.Witness().Nodes()
 	version := l.post(1)
-	write := func(steps ...driver.Step) { e.Must(l.copier().WriteTree(e.Bounded(), version, steps), "WriteTree") }
+	write := func(steps ...driver.Step) { e.Must(l.WriteTree(e.Bounded(), version, steps), "WriteTree") }
 	write(copyStep(driver.CreateNode, "/dir", ""))
 	var full []driver.Step
 	for i := range 24 {
@@ -193,7 +182,7 @@ func treeIsWritten(e *stage.Env) {
 
 	const sequence = 3000
 	for reached := l.tree().Nodes["/dir"].Sequence; reached < sequence; {
-		next, err := l.copier().RaiseSequence(e.Bounded(), version, "/dir", sequence)
+		next, err := l.RaiseSequence(e.Bounded(), version, "/dir", sequence)
 		e.Require(err == nil && next > reached, "RaiseSequence has gone from %d to %d, with the error %v", reached, next, err)
 		reached = next
 	}
@@ -208,9 +197,9 @@ func staleCopyIsRefused(e *stage.Env) {
 	openBare(e, "b").post(2)
 	before := fmt.Sprint(l.tree())
 	for _, step := range []driver.Step{copyStep(driver.CreateNode, "/new", ""), copyStep(driver.SetNode, "/kept", "stale"), copyStep(driver.DeleteNode, "/kept", "")} {
-		e.WantErr(l.copier().WriteTree(e.Bounded(), stale, []driver.Step{step}), driver.ErrBadVersion, "a stale WriteTree")
+		e.WantErr(l.WriteTree(e.Bounded(), stale, []driver.Step{step}), driver.ErrBadVersion, "a stale WriteTree")
 	}
-	e.WantErr(stage.ErrOf(l.copier().RaiseSequence(e.Bounded(), stale, "/kept", 5)), driver.ErrBadVersion, "a stale RaiseSequence")
+	e.WantErr(stage.ErrOf(l.RaiseSequence(e.Bounded(), stale, "/kept", 5)), driver.ErrBadVersion, "a stale RaiseSequence")
 	after := fmt.Sprint(l.tree())
 	e.Require(after == before, "stale writes have turned %s into %s", before, after)
 }

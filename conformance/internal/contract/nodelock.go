@@ -17,8 +17,7 @@ var nodeLockCases = []stage.Case{
 const lockedPath, lockPath = "/item", "/locks/item"
 
 func (l bare) lockNode(ctx context.Context, try int) (uint64, driver.Node, error) {
-	locker, _ := driver.As[driver.NodeLocker](l.Lease)
-	return locker.LockNode(ctx, driver.NodeLockRequest{Path: lockedPath, LockPath: lockPath, Try: try})
+	return l.LockNode(ctx, driver.NodeLockRequest{Path: lockedPath, LockPath: lockPath, Try: try})
 }
 
 func (l bare) tryLockNode(ctx context.Context, try int) error {
@@ -37,11 +36,11 @@ func lockNodeLocks(e *stage.Env) {
 	created, node, err := a.lockNode(e.Bounded(), 0)
 	e.Must(err, "LockNode")
 	e.Require(string(node.Data) == "data" && node.Version == 1, "LockNode has returned the node %+v", node)
-	lock, err := a.nodes().Get(e.Bounded(), lockPath)
+	lock, err := a.Get(e.Bounded(), lockPath)
 	e.Require(err == nil && lock.Owned && lock.Created == created, "LockNode has returned %d, and its lock is %+v, with the error %v", created, lock, err)
 	e.WantErr(a.tryLockNode(e.Bounded(), 0), driver.ErrExists, "LockNode by the lock's owner")
 	e.WantErr(b.tryLockNode(e.Bounded(), 0), driver.ErrExists, "LockNode by a rival")
-	e.WantErr(createOwn(e.Bounded(), b.nodes(), lockPath), driver.ErrExists, "creating the lock")
+	e.WantErr(createOwn(e.Bounded(), b, lockPath), driver.ErrExists, "creating the lock")
 
 	a.closeLease(e.Bounded())
 	e.Eventually("the lock to go with its lease", func() bool { return stateOf(e, lockPath) == absent })
@@ -83,7 +82,7 @@ func lockNodeLate(e *stage.Env) {
 		deliver()
 		stage.Receive(e, overtaken, "the repeated LockNode")
 	}
-	e.Must(deleteOwn(e.Bounded(), rival.nodes(), lockPath), "deleting the lock")
+	e.Must(deleteOwn(e.Bounded(), rival, lockPath), "deleting the lock")
 	deliver()
 	e.Settle()
 	requireUnwritten(e, lockPath, absent)

@@ -10,6 +10,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/conformance/internal/stage"
+	"github.com/coord/coord/internal/port"
 )
 
 const ruleFlooded = "guarantee 3, told first: renewal, the end of a hold's context, Err and Deadline wait for no other call and no hook"
@@ -99,7 +100,7 @@ func flood(c *stage.Client, path string, hook *blockingHook) (cancelHalf func())
 		ctx := []context.Context{e.Ctx, fickle}[i%2]
 		e.Spawn(func() { e.WantErr(stage.ErrOf(c.Mutex(path).Lock(ctx)), context.Canceled, "Lock behind a holder") })
 	}
-	if stage.OptionalInterfaces(c.Tap.NewestLease())&stage.HasNodes != 0 {
+	if c.Tap.Has(port.HasNodes) {
 		for range floodWriters {
 			e.Spawn(func() { writeNodes(c) })
 		}

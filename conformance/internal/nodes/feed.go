@@ -33,7 +33,6 @@ type feed struct {
 // startFeed returns after the first report. It calls Feed again after an error, which a
 // driver may return whenever it is unsure.
 func startFeed(c *stage.Client, subtree driver.Subtree) *feed {
-	feeder, _ := driver.As[driver.Feeder](stage.TapLease(c.Tap, c.Tap.NewestLease()))
 	ctx, cancel := context.WithCancel(c.Env.Ctx)
 	f, listed := &feed{e: c.Env}, make(chan struct{})
 	noteListed := sync.OnceFunc(func() { close(listed) })
@@ -41,7 +40,7 @@ func startFeed(c *stage.Client, subtree driver.Subtree) *feed {
 		defer noteListed()
 		for ; ctx.Err() == nil; c.Env.Sleep(c.Env.Timeout / 100) {
 			nodes := map[string]string{}
-			err := feeder.Feed(ctx, subtree, func(changes []driver.Change) {
+			err := c.Tap.Tapped().Feed(ctx, subtree, func(changes []driver.Change) {
 				f.apply(nodes, changes)
 				noteListed()
 			})

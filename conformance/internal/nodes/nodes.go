@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/internal/stage"
+	"github.com/coord/coord/internal/port"
 )
 
 // Cases are the cases of the section, in the order in which they start.
@@ -277,7 +278,7 @@ func nodesBesideLocks(e *stage.Env) {
 	}
 	t.create("/jobs/.x/deep", "", coord.Ephemeral)
 	// With native locks, the key at the path itself is the stock clients' lock.
-	native := stage.OptionalInterfaces(c.Tap.NewestLease())&stage.HasNativeLock != 0
+	native := c.Tap.Has(port.HasNativeLocker)
 	before := t.get("/jobs")
 	untouched := func() {
 		t.requireChildren("/jobs", children...)

@@ -169,7 +169,7 @@ func txnFence(e *stage.Env) {
 	check.Check("/n", coord.IfHeld(hold))
 	t.transact(check)
 
-	lease := stage.TapLease(c.Tap, c.Tap.NewestLease())
+	lease := c.Tap.Tapped()
 	line, err := lease.List(e.Bounded(), "/lock", 1)
 	e.Require(err == nil && len(line) == 1, "listing the lock gave %v and %v", line, err)
 	restore := c.Tap.Intercept("Transact", func(context.Context) error {
@@ -180,10 +180,9 @@ func txnFence(e *stage.Env) {
 	e.WantErr(stage.ErrOf(t.CreateIfHeld(e.Bounded(), hold, "/stale", nil)), coord.ErrLost, "a paused holder's create")
 	restore()
 
-	transactor, _ := driver.As[driver.Transactor](lease)
 	for _, action := range []driver.Action{driver.SetNode, driver.DeleteNode, driver.CheckNode} {
 		steps := []driver.Step{{Action: action, Path: "/n", Version: driver.AnyVersion}}
-		_, err := transactor.Transact(e.Bounded(), steps, []driver.Guard{{Path: "/lock", Entry: line[0]}})
+		_, err := lease.Transact(e.Bounded(), steps, []driver.Guard{{Path: "/lock", Entry: line[0]}})
 		e.WantErr(err, driver.ErrNoEntry, "the driver's Transact with a guard that has left")
 	}
 	t.requireNode("/n", "successor", 1)

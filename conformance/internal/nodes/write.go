@@ -100,14 +100,13 @@ func nodeSuccessor(e *stage.Env) {
 // staleWrites returns a function that sends fenced writes for the present holder
 // straight to the driver, as if they had been on their way ever since.
 func staleWrites(c *stage.Client) func() (setErr, deleteErr error) {
-	e, lease := c.Env, stage.TapLease(c.Tap, c.Tap.NewestLease())
+	e, lease := c.Env, c.Tap.Tapped()
 	line, err := lease.List(e.Bounded(), "/lock", 1)
 	e.Require(err == nil && len(line) == 1, "listing the lock gave %v and %v", line, err)
 	cond := driver.Condition{Version: driver.AnyVersion, Guards: []driver.Guard{{Path: "/lock", Entry: line[0]}}}
-	nodes, _ := driver.As[driver.Nodes](lease)
 	return func() (setErr, deleteErr error) {
-		_, setErr = nodes.Set(e.Within(5*e.Timeout), "/n", []byte("stale"), cond)
-		return setErr, nodes.Delete(e.Within(5*e.Timeout), "/n", cond)
+		_, setErr = lease.Set(e.Within(5*e.Timeout), "/n", []byte("stale"), cond)
+		return setErr, lease.Delete(e.Within(5*e.Timeout), "/n", cond)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/conformance/internal/stage"
-	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/recipes/queue"
 )
 
@@ -222,7 +222,7 @@ func queueLateRequest(e *stage.Env) {
 
 	// This time the lock is made, and the consumer gives up before it learns so.
 	method, strike := "Get", a.Refuse
-	if _, oneRequest := driver.As[driver.NodeLocker](a.Tap.NewestLease()); oneRequest {
+	if a.Tap.Has(port.HasNodeLocker) {
 		method, strike = "Create", func() { a.Drop(faultproxy.Replies) }
 	}
 	locking := a.Tap.Before(method, strike)

@@ -187,6 +187,24 @@ func sendOnly(ctx context.Context, t *Tap, method string, f func(context.Context
 	return err
 }
 
+// sendAt is send for a call that takes only a path.
+func sendAt[T any](ctx context.Context, t *Tap, method, path string, f func(context.Context, string) (T, error)) (T, error) {
+	return send(ctx, t, method, func(ctx context.Context) (T, error) { return f(ctx, path) })
+}
+
+// sendForTwo is send for a call that has two results.
+func sendForTwo[A, B any](ctx context.Context, t *Tap, method string, f func(context.Context) (A, B, error)) (A, B, error) {
+	type results struct {
+		a A
+		b B
+	}
+	r, err := send(ctx, t, method, func(ctx context.Context) (r results, err error) {
+		r.a, r.b, err = f(ctx)
+		return r, err
+	})
+	return r.a, r.b, err
+}
+
 // Connect adds the harness's settings to the session's.
 func (t *Tap) Connect(session driver.Config) (driver.Conn, error) {
 	cfg := t.e.Backend.Config
@@ -217,7 +235,7 @@ func (c tappedConn) OpenLease(ctx context.Context, notify func(error)) (driver.L
 	defer t.mu.Unlock()
 	t.newest = lease
 	t.leases.Add(1)
-	return TapLease(t, lease), nil
+	return t.around(lease), nil
 }
 
 func (c tappedConn) Close() error {

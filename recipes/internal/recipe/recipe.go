@@ -10,6 +10,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/port"
 )
 
 // A Site is a clean path in a session.
@@ -39,7 +40,7 @@ func AtNode(session coord.Session, path string) (Site, error) {
 
 // RequireNodes refuses a backend that has none. It asks no server.
 func (s Site) RequireNodes() error {
-	if !core.Offers[driver.Nodes](s.Core()) {
+	if !s.Core().Has(port.HasNodes) {
 		return fmt.Errorf("coord: this recipe needs data nodes, and this backend has none: %w", errors.ErrUnsupported)
 	}
 	return nil
@@ -117,7 +118,7 @@ func (s Site) Children(ctx context.Context) ([]string, error) {
 
 // Line lists the entries at the path, without their data.
 func (s Site) Line(ctx context.Context) ([]driver.Entry, error) {
-	return core.Read(ctx, s.Core(), s.Path, func(ctx context.Context, l driver.Lease) ([]driver.Entry, error) {
+	return core.Read(ctx, s.Core(), s.Path, func(ctx context.Context, l port.Lease) ([]driver.Entry, error) {
 		return l.List(ctx, s.Path, 0)
 	})
 }

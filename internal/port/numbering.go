@@ -1,12 +1,9 @@
-package signpost
+package port
 
 import "github.com/coord/coord/driver"
 
-// Limit is above any base or offset. Readers of JSON lose the last digits of larger numbers.
-const Limit = 1 << 53
-
 // A Numbering turns a driver's numbers into those that programs see, so that they go on
-// rising across a move or a restore.
+// rising across a move or a restore. It is stored in the namespace's signpost.
 type Numbering struct {
 	// Base is added to tokens, and to the Created of nodes.
 	Base uint64 `json:"base,omitzero"`
@@ -15,8 +12,6 @@ type Numbering struct {
 	// Offset is added to the versions of copies.
 	Offset int64 `json:"offset,omitzero"`
 }
-
-func (n Numbering) valid() bool { return n.Base < Limit && 0 <= n.Offset && n.Offset < Limit }
 
 // Raise returns the public form of a token or a Created. Zero stands for none, and stays.
 func (n Numbering) Raise(own uint64) uint64 {

@@ -1,0 +1,121 @@
+package port
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/coord/coord/driver"
+)
+
+// A Write changes nodes. All its steps are applied, or none.
+type Write struct {
+	Steps []driver.Step
+	Fence Fence
+	// Transaction is false for a single create, set or delete, whose error names no step.
+	Transaction bool
+	// Owned is that of a [driver.Condition], for a single set or delete that no node guards.
+	Owned bool
+}
+
+const (
+	// NoVersion is a version that no node has.
+	NoVersion = math.MaxInt64
+	// Implied stands for a Created of zero, which a driver would take for any. A node has that
+	// if it exists only because another client wrote a key below it.
+	Implied = math.MaxUint64
+)
+
+func (a *adapter) Write(ctx context.Context, w Write) (results []driver.StepResult, err error) {
+	step := w.Steps[0]
+	switch {
+	case len(w.Fence.Nodes) > 0:
+		results, err = a.transactUnderNodes(ctx, w.Steps, w.Fence)
+	case w.Transaction, step.Action == driver.CreateNode && !w.Fence.Empty(): // A driver's Create takes no guards.
+		results, err = a.transact(ctx, w.Steps, w.Fence.Entries)
+	default:
+		return a.writeOne(ctx, w)
+	}
+	if at, ok := errors.AsType[*driver.StepError](err); ok && !w.Transaction {
+		err = at.Err
+	}
+	return results, err
+}
+
+func (a *adapter) writeOne(ctx context.Context, w Write) ([]driver.StepResult, error) {
+	steps, err := a.aim(ctx, w.Steps)
+	if err != nil {
+		return nil, err
+	}
+	step := steps[0]
+	result := driver.StepResult{Path: step.Path}
+	cond := driver.Condition{Version: step.Version, Created: step.Created, Guards: w.Fence.Entries, Owned: w.Owned}
+	switch step.Action {
+	case driver.CreateNode:
+		result.Path, err = a.Create(ctx, step.Path, driver.CreateRequest{Data: step.Data, Ephemeral: step.Ephemeral, Sequential: step.Sequential})
+	case driver.SetNode:
+		result.Version, err = a.Set(ctx, step.Path, step.Data, cond)
+	case driver.DeleteNode:
+		err = a.Delete(ctx, step.Path, cond)
+	default:
+		err = errNoTransactor
+	}
+	if err != nil {
+		return nil, err
+	}
+	return []driver.StepResult{result}, nil
+}
+
+func (a *adapter) transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {
+	steps, err := a.aim(ctx, steps)
+	if err != nil {
+		return nil, err
+	}
+	results, err := a.transactor.Transact(ctx, steps, guards)
+	if err == nil && len(results) != len(steps) {
+		return nil, fmt.Errorf("the driver gave %d results for %d steps", len(results), len(steps))
+	}
+	return results, err
+}
+
+// aim returns the steps to give the driver, for a write that is about to be sent.
+//
+// A version starts at zero again when a node is deleted and made again, so a step that is meant
+// for one node also names that node's Created. If the driver cannot compare Created, aim reads
+// the node. That leaves one round trip in which the node could be made again.
+func (a *adapter) aim(ctx context.Context, steps []driver.Step) ([]driver.Step, error) {
+	mustRead := func(s driver.Step) bool { return s.Created == Implied || s.Created != 0 && !a.checker.ChecksCreated() }
+	if !slices.ContainsFunc(steps, mustRead) {
+		return steps, nil
+	}
+	steps = slices.Clone(steps)
+	errs := make([]error, len(steps))
+	var reads sync.WaitGroup
+	for i, step := range steps {
+		if !mustRead(step) {
+			continue
+		}
+		reads.Go(func() {
+			var same bool
+			if same, errs[i] = a.hasCreated(ctx, step.Path, step.Created); !same {
+				steps[i].Version = NoVersion // The server still says which comes first of all that is wrong.
+			}
+			steps[i].Created = 0
+		})
+	}
+	reads.Wait()
+	return steps, cmp.Or(errs...)
+}
+
+// hasCreated reports whether the node at a path is the one with that Created.
+func (a *adapter) hasCreated(ctx context.Context, path string, created uint64) (bool, error) {
+	node, err := a.Get(ctx, path)
+	if errors.Is(err, driver.ErrNoNode) {
+		return false, nil
+	}
+	return err == nil && cmp.Or(node.Created, Implied) == created, driver.NotApplied(err)
+}
