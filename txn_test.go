@@ -41,7 +41,7 @@ func TestBadTransactionsNeedNoServer(t *testing.T) {
 			txn.Check("/a")
 			txn.Delete("/a/")
 		},
-		"fenced by 5 locks":           func(txn *coord.Txn) { txn.Check("/a", fences...) },
+		"fenced by 5 holds":           func(txn *coord.Txn) { txn.Check("/a", fences...) },
 		"CreateParents":               func(txn *coord.Txn) { txn.Create("/a/b", nil, coord.CreateParents) },
 		"cannot be written":           func(txn *coord.Txn) { txn.Create("/", nil) },
 		"does not start with a slash": func(txn *coord.Txn) { txn.Set("a", nil) },

@@ -86,6 +86,9 @@ const (
 	Elections Section = "Elections"
 	// Nodes checks data nodes. It is skipped if the driver has none.
 	Nodes Section = "Nodes"
+	// NodeHolds checks the writes that a queue's item, a presence or a member fences. It is skipped
+	// unless the driver is a Transactor, and a CreationChecker or a LeaseChecker.
+	NodeHolds Section = "NodeHolds"
 	// Recipes checks the packages under recipes. Those that keep data need nodes.
 	Recipes Section = "Recipes"
 	// Partitions checks recipes/partition. It is skipped if the driver has no nodes.
@@ -106,7 +109,7 @@ const (
 	Outages Section = "Outages"
 )
 
-var allSections = []Section{Contract, Locks, Elections, Nodes, Recipes, Partitions, Schedules, Discovery, Surveys, Evictions, Moves, Outages}
+var allSections = []Section{Contract, Locks, Elections, Nodes, NodeHolds, Recipes, Partitions, Schedules, Discovery, Surveys, Evictions, Moves, Outages}
 
 // cases has each section's cases, in the order in which they start.
 var cases = map[Section][]stage.Case{
@@ -114,6 +117,7 @@ var cases = map[Section][]stage.Case{
 	Locks:      slices.Concat(locks.Cases, lasting.Locks),
 	Elections:  slices.Concat(elections.Cases, lasting.Elections),
 	Nodes:      nodes.Cases,
+	NodeHolds:  nodes.HoldCases,
 	Recipes:    slices.Concat(recipes.Cases, lasting.Recipes),
 	Partitions: partitions.Cases,
 	Schedules:  schedules.Cases,

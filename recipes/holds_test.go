@@ -1,10 +1,13 @@
 package recipes_test
 
 import (
+	"context"
 	"testing"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/recipes/counter"
+	"github.com/coord/coord/recipes/group"
 	"github.com/coord/coord/recipes/multilock"
 	"github.com/coord/coord/recipes/presence"
 	"github.com/coord/coord/recipes/rwlock"
@@ -38,11 +41,52 @@ func TestCombine(t *testing.T) {
 		wantErr(t, "releasing the whole", both.Release(), nil)
 		wantErr(t, "the other", b.Err(), coord.ErrReleased)
 
-		node := must(presence.Keep(ctx, s, "/node", nil))
-		defer node.Close()
 		wantErr(t, "no holds", errOf(coord.Combine()), coord.ErrInvalid)
 		wantErr(t, "a nil hold", errOf(coord.Combine(a, nil)), coord.ErrInvalid)
-		wantErr(t, "a hold on a node", errOf(coord.Combine(a, must(node.Await(ctx)))), coord.ErrInvalid)
+	})
+}
+
+func TestACombinedHoldEndsWithItsNode(t *testing.T) {
+	inBubble(t, func(t *testing.T, s coord.Session) {
+		ctx := t.Context()
+		node := must(presence.Keep(ctx, s, "/node", nil))
+		defer node.Close()
+		lock := must(s.Mutex("/lock").Lock(ctx))
+		both := must(coord.Combine(must(node.Await(ctx)), lock))
+		wantErr(t, "re-entering the lock", must(s.Mutex("/lock").TryLock(both.Context())).Release(), nil)
+		wantErr(t, "deleting the node", s.Nodes().Delete(ctx, "/node"), nil)
+		<-both.Context().Done()
+		wantErr(t, "the whole", both.Err(), coord.ErrLost)
+		wantErr(t, "the lock", lock.Err(), nil)
+		wantErr(t, "releasing the whole", both.Release(), coord.ErrLost)
+		wantErr(t, "the lock, afterwards", lock.Err(), coord.ErrReleased)
+	})
+}
+
+func TestPresencesAndMembersSayWhenTheyEnd(t *testing.T) {
+	type lasting interface {
+		Await(context.Context) (coord.Hold, error)
+		Done() <-chan struct{}
+		Err() error
+		Close() error
+	}
+	inBubble(t, func(t *testing.T, s coord.Session) {
+		ctx, g := t.Context(), must(group.New(s, "/g"))
+		closed := []lasting{must(presence.Keep(ctx, s, "/a", nil)), must(g.Join(ctx, "a", nil))}
+		orphaned := []lasting{must(presence.Keep(ctx, s, "/b", nil)), must(g.Join(ctx, "b", nil))}
+		memory.Expire(s)
+		for _, l := range closed {
+			must(l.Await(ctx))
+			wantErr(t, "after a lost lease", l.Err(), nil)
+			wantErr(t, "closing", l.Close(), nil)
+			<-l.Done()
+			wantErr(t, "after its Close", l.Err(), coord.ErrClosed)
+		}
+		wantErr(t, "closing the session", s.Close(), nil)
+		for _, l := range orphaned {
+			<-l.Done()
+			wantErr(t, "after the session's Close", l.Err(), coord.ErrClosed)
+		}
 	})
 }
 

@@ -102,7 +102,6 @@ func TestBadArguments(t *testing.T) {
 			"too much member data": errOf(must(group.New(s, "/g")).Join(ctx, "m", make([]byte, coord.MaxDataSize+1))),
 			"a nil hold":           revoke.Await(ctx, nil),
 			"revoking an item":     revoke.Await(ctx, item),
-			"an item as a guard":   errOf(s.Nodes().Set(ctx, "/q", nil, coord.IfHeld(item))),
 		} {
 			wantErr(t, what, err, coord.ErrInvalid)
 		}

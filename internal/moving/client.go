@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 // A client is a driver's client that is closed while its side is not needed, and made again
@@ -21,6 +22,14 @@ type client struct {
 type link struct {
 	driver.Conn
 	users int // guarded by client.mu
+}
+
+// asPort leaves out the facade of a pair that has come as a driver.
+func (k *link) asPort() port.Conn {
+	if pair, ok := k.Conn.(pairDriver); ok {
+		return pair.Pair
+	}
+	return port.ConnOf(k.Conn)
 }
 
 // use returns the link, which stays open until done is called.

@@ -94,7 +94,7 @@ func (c *Conn) visit(ctx context.Context, notify func(error)) (_ *visit, err err
 	if v.link, err = c.client.use(); err != nil {
 		return nil, err
 	}
-	if v.Lease, err = port.ConnOf(v.link).OpenLease(ctx, v.relay); err != nil {
+	if v.Lease, err = v.link.asPort().OpenLease(ctx, v.relay); err != nil {
 		c.client.done(v.link)
 		return nil, err
 	}

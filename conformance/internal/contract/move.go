@@ -17,6 +17,7 @@ import (
 	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 	"github.com/coord/coord/move"
+	"github.com/coord/coord/recipes/queue"
 )
 
 // MoveCases are those of the section Moves.
@@ -29,6 +30,7 @@ var MoveCases = []stage.Case{
 	{Name: "WriteTree", Rule: "WriteTree and RaiseSequence make nodes that sessions can use", Needs: stage.HasCopier, Run: treeIsWritten},
 	{Name: "WriteTree/Stale", Rule: "a copy is written only while the signpost has its version", Needs: stage.HasCopier, Run: staleCopyIsRefused},
 	{Name: "Move", Rule: "guarantees 1 and 4: a lock has one holder through a move, and its tokens rise", Needs: stage.HasMover, Run: sessionMoves},
+	{Name: "Move/NodeHold", Rule: "a hold on a node fences writes on both sides of a move, and none across it", Needs: stage.HasCopier | stage.FencesByNodes, Run: nodeHoldMoves},
 	{Name: "Move/EarlySession", Rule: "guarantee 1: a session from before the start stops the switch", Needs: stage.HasMover, Run: earlySessionStopsSwitch},
 	{Name: "Move/Overlap", Rule: "guarantees 1 and 4: the paths of a move are closed to the namespaces that overlap it", Needs: stage.HasSignpostFinder, Run: overlapsAreClosed},
 	{Name: "Move/HolderNearby", Rule: "guarantee 1: a holder in an overlapping namespace stops the switch", Needs: stage.HasSignpostFinder, Run: overlappingHoldersStopSwitch},
@@ -287,4 +289,34 @@ func sessionMoves(e *stage.Env) {
 		e.Require(second.Token() > first.Token(), "the token %d follows %d", second.Token(), first.Token())
 		return nil
 	}), "locking after the move")
+}
+
+func nodeHoldMoves(e *stage.Env) {
+	m := newMove(e)
+	e.Must(m.Start(e.Bounded(), move.Options{}), "Start")
+	session := openForMove(e, m.Driver())
+	nodes := session.Nodes()
+	q, err := queue.NewFIFO(session, "/q")
+	e.Must(err, "making a queue")
+	e.Must(q.Put(e.Bounded(), nil), "putting an item")
+	first, err := q.Take(e.Bounded())
+	e.Must(err, "taking the item on FROM")
+	e.Must(stage.ErrOf(nodes.CreateIfHeld(e.Bounded(), first, "/n", []byte("first"))), "a fenced write on FROM")
+
+	var switchErr error
+	switched := e.Spawn(func() { switchErr = stage.ErrOf(m.Switch(atShortNotice(e), move.Options{})) })
+	e.AwaitLoss(first, "the item's hold, for the switch")
+	e.WantErr(first.Release(), coord.ErrLost, "Release")
+	stage.Receive(e, switched, "the switch")
+	e.Must(switchErr, "Switch")
+
+	second, err := q.Take(e.Bounded())
+	e.Must(err, "taking the item on TO")
+	e.WantErr(stage.ErrOf(nodes.Set(e.Bounded(), "/n", []byte("stale"), coord.IfHeld(first))), coord.ErrLost, "a write under the hold from FROM")
+	copied, err := nodes.Get(e.Bounded(), "/n")
+	e.Require(err == nil && string(copied.Data) == "first", "the copy has %q, with the error %v", copied.Data, err)
+	version, err := nodes.Set(e.Bounded(), "/n", []byte("second"), coord.IfHeld(second), coord.IfUnchanged(copied))
+	e.Require(err == nil && version == copied.Version+1, "a fenced write on TO has gone from version %d to %d, with the error %v", copied.Version, version, err)
+	e.Must(nodes.Delete(e.Bounded(), "/q-locks/queue-0000000000"), "deleting the item's lock")
+	e.WantErr(stage.ErrOf(nodes.Set(e.Bounded(), "/n", []byte("stale"), coord.IfHeld(second))), coord.ErrLost, "a write on TO whose hold's node has gone")
 }

@@ -34,6 +34,13 @@ func (t tree) transactErr(txn coord.Txn, conds ...coord.Condition) error {
 	return stage.ErrOf(t.Transact(t.e.Bounded(), txn, conds...))
 }
 
+func (t tree) requireStepError(txn coord.Txn, index int, want error, what string) {
+	err := t.transactErr(txn)
+	t.e.WantErr(err, want, what)
+	at, ok := errors.AsType[*coord.TxnError](err)
+	t.e.Require(ok && at.Index == index, "the error does not name step %d: %v", index, err)
+}
+
 func txnSteps(e *stage.Env) {
 	c := e.Open("writer")
 	t := treeOf(c)
@@ -95,26 +102,29 @@ func txnFailures(e *stage.Env) {
 		txn.Set("/set", []byte("partly"))
 		txn.Delete("/deleted")
 		last.add(&txn)
-		err := t.transactErr(txn)
-		e.WantErr(err, last.want, "a transaction whose last step cannot be applied")
-		at, ok := errors.AsType[*coord.TxnError](err)
-		e.Require(ok && at.Index == 3, "the error does not name step 3: %v", err)
+		t.requireStepError(txn, 3, last.want, "a transaction whose last step cannot be applied")
 		t.requireChildren("/", "deleted", "n", "set")
 	}
 	t.requireNode("/set", "", 0)
 }
 
-// txnLargest uses the steps that cost a flat store most.
+// txnHolds is how many holds can fence one transaction.
+const txnHolds = 4
+
 func txnLargest(e *stage.Env) {
-	const steps, locks = 12, 4
 	c := e.Open("writer")
-	t := treeOf(c)
 	var fences []coord.Condition
-	for i := range locks {
+	for i := range txnHolds {
 		hold, err := c.Mutex(fmt.Sprint("/lock", i)).Lock(e.Bounded())
 		e.Must(err, "taking a lock")
 		fences = append(fences, coord.IfHeld(hold))
 	}
+	treeOf(c).transactLargest(fences)
+}
+
+// transactLargest uses the steps that cost a flat store most.
+func (t tree) transactLargest(fences []coord.Condition) {
+	const steps = 12
 	var parents, children, deletes coord.Txn
 	data := strings.Repeat("\xff", coord.MaxDataSize/steps)
 	for i := range steps {
