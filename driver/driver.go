@@ -10,7 +10,7 @@
 //
 // These interfaces never gain methods. New abilities arrive as optional
 // interfaces on a [Lease], as [Nodes], [EntryData], [NativeLocker], [Adder],
-// [Sweeper], [Reaper], [Surveyor], [Evictor] and [Mover] do. The core finds them with [As]. Package
+// [Sweeper], [Reaper], [Surveyor], [Evictor] and [Mover] do. They are found with [As]. Package
 // conformance checks a driver against all that is written here.
 package driver
 
