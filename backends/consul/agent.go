@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // An agent accepts 200 connections from one address by default, and each call
@@ -57,7 +59,7 @@ func (w *workLanes) closeIdle() {
 // share the connections too.
 type pool struct {
 	key     poolKey
-	calls   chan struct{}
+	calls   wait.Slots
 	polls   atomic.Int32
 	starved atomic.Int32 // vital requests that a rate limit is turning away
 
@@ -85,7 +87,7 @@ func joinPool(key poolKey, secure func() *tls.Config) *agent {
 	pools.Lock()
 	defer pools.Unlock()
 	if a.pool = pools.all[key]; a.pool == nil {
-		a.pool = &pool{key: key, calls: make(chan struct{}, maxCalls), users: map[*workLanes]int{}}
+		a.pool = &pool{key: key, calls: make(wait.Slots, maxCalls), users: map[*workLanes]int{}}
 		if key.borrowed == nil {
 			a.plain = newWorkLanes(nil)
 		}

@@ -190,11 +190,7 @@ func (l *lease) lookUp(ctx context.Context, dir string, entries []driver.Entry) 
 func (l *lease) allKeys(ctx context.Context, prefix string) (keys []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, l.timeout)
 	defer cancel()
-	err = l.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-		var meta *api.QueryMeta
-		keys, meta, err = l.reader(client).keys(prefix, "", consistent(ctx))
-		return unfiltered(meta, err)
-	})
+	keys, err = l.listKeys(ctx, prefix, "")
 	slices.Sort(keys)
 	return keys, err
 }
@@ -205,22 +201,12 @@ func (c *conn) keysUnder(ctx context.Context, prefixes []string) (keys []string,
 	ctx, cancel := context.WithTimeout(ctx, c.cfg.SessionTimeout)
 	defer cancel()
 	for batch := range slices.Chunk(prefixes, maxOps) {
-		ops := make(api.KVTxnOps, len(batch))
-		for i, prefix := range batch {
-			ops[i] = &api.KVTxnOp{Verb: api.KVGetTree, Key: prefix} // A plain get fails on a missing key.
+		ok, resp, err := c.readTxn(ctx, each(api.KVGetTree, batch)) // A plain get fails on a missing key.
+		if err != nil || !ok {
+			return nil, cmp.Or(err, errors.New("a transaction of reads has failed"))
 		}
-		err := c.do(ctx, callLane, func(ctx context.Context, client *api.Client) error {
-			ok, resp, _, err := client.KV().Txn(ops, consistent(ctx))
-			if err != nil || !ok {
-				return cmp.Or(err, errors.New("a transaction of reads has failed"))
-			}
-			for _, pair := range resp.Results {
-				keys = append(keys, pair.Key)
-			}
-			return nil
-		})
-		if err != nil {
-			return nil, err
+		for _, pair := range resp.Results {
+			keys = append(keys, pair.Key)
 		}
 	}
 	return keys, nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // do makes one HTTP request, to the session's agent.
@@ -53,12 +54,10 @@ func unanswered(ctx context.Context, err error) bool {
 func (a *agent) send(ctx context.Context, lane lane, request func(context.Context, *api.Client) error) (bool, error) {
 	arrived := time.Now()
 	if lane == callLane {
-		select {
-		case a.calls <- struct{}{}:
-			defer func() { <-a.calls }()
-		case <-ctx.Done():
-			return false, driver.NotApplied(ctx.Err())
+		if err := a.calls.Take(ctx); err != nil {
+			return false, driver.NotApplied(err)
 		}
+		defer a.calls.Free()
 	}
 	for rounds := 0; lane != vitalLane && a.starved.Load() > 0; rounds++ {
 		if !backOff(ctx, rounds) {
@@ -135,13 +134,10 @@ const freeRounds = 2
 
 // backOff paces a loop that has gone round in vain. It reports false if ctx has ended.
 func backOff(ctx context.Context, rounds int) bool {
-	if rounds >= freeRounds {
-		select {
-		case <-time.After(time.Millisecond << min(rounds, 7)):
-		case <-ctx.Done():
-		}
+	if rounds < freeRounds {
+		return ctx.Err() == nil
 	}
-	return ctx.Err() == nil
+	return wait.Sleep(ctx, time.Millisecond<<min(rounds, 7)) == nil
 }
 
 // put is a PUT through the raw client, which keeps a failure's status.
@@ -173,4 +169,24 @@ func (c *conn) list(ctx context.Context, prefix string) (pairs api.KVPairs, err 
 		return unfiltered(meta, err)
 	})
 	return pairs, err
+}
+
+// listKeys returns the keys with a prefix, each cut after the next separator unless that is empty.
+// With errFiltered, it returns the readable ones.
+func (c *conn) listKeys(ctx context.Context, prefix, separator string) (keys []string, err error) {
+	err = c.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
+		var meta *api.QueryMeta
+		keys, meta, err = c.reader(client).keys(prefix, separator, consistent(ctx))
+		return unfiltered(meta, err)
+	})
+	return keys, err
+}
+
+// readTxn runs a transaction that changes nothing. It reports false if a step has failed.
+func (c *conn) readTxn(ctx context.Context, ops api.KVTxnOps) (ok bool, resp *api.KVTxnResponse, err error) {
+	err = c.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
+		ok, resp, _, err = client.KV().Txn(ops, consistent(ctx))
+		return err
+	})
+	return ok, resp, err
 }

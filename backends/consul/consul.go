@@ -33,8 +33,10 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/address"
+	"github.com/coord/coord/internal/kit/hosts"
 	"github.com/coord/coord/internal/kit/onecluster"
 	"github.com/coord/coord/internal/kit/secret"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 func init() { driver.Register("consul", backend{}) }
@@ -87,7 +89,8 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 		return nil, params.Err
 	}
 
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.workers, c.ctx = workers.New()
+	c.links.Open = c.openLink
 	c.clusters = onecluster.New(c.clusterOf)
 	if b.borrowed {
 		c.agents = []*agent{borrowedAgent(b.client)}
@@ -118,6 +121,7 @@ type conn struct {
 	access access
 	addrs  []string // none for a borrowed client
 	agents []*agent
+	links  hosts.Route[link]
 
 	home     home
 	clusters *onecluster.Check
@@ -125,32 +129,16 @@ type conn struct {
 
 	checksKeys atomic.Bool // a server has refused a key's name; see reader
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	ctx     context.Context // ends at Close
+	workers *workers.Group
 
 	mu      sync.Mutex
-	turn    int
-	link    *link // nil until needed
 	pollers map[topic]*poller
 }
 
-// spawn starts a goroutine that ends with c.ctx, unless that has ended. The
-// caller holds c.mu.
-func (c *conn) spawn(f func()) bool {
-	if c.ctx.Err() != nil {
-		return false
-	}
-	c.workers.Go(f)
-	return true
-}
-
 func (c *conn) Close() error {
-	c.mu.Lock()
-	c.cancel()
-	c.mu.Unlock()
+	c.workers.Close()
 	c.clusters.Close()
-	c.workers.Wait()
 	c.access.close()
 	for _, a := range c.agents {
 		a.close()

@@ -107,12 +107,4 @@ func parseEntry(dir string, pair *api.KVPair) (kvtree.Placed, bool) {
 	return c, true
 }
 
-func lineOf(dir string, pairs api.KVPairs) []driver.Entry {
-	parsed := make([]kvtree.Placed, 0, len(pairs))
-	for _, pair := range pairs {
-		if c, ok := parseEntry(dir, pair); ok {
-			parsed = append(parsed, c)
-		}
-	}
-	return kvtree.Line(parsed)
-}
+func lineOf(dir string, pairs api.KVPairs) []driver.Entry { return kvtree.Line(dir, pairs, parseEntry) }

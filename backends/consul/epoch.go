@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -8,26 +9,24 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/epochs"
 )
 
 // txnInEpoch is txn for a request that newEpoch must be able to turn away. That takes a
 // first step, so the caller's are numbered from one.
-func (l *lease) txnInEpoch(ctx context.Context, ops ...op) (api.KVPairs, error) {
-	for rounds := 0; ; rounds++ {
-		epoch := l.epoch.Load()
-		pairs, err := l.txn(ctx, append([]op{unchanged(l.epochKey, epoch)}, ops...)...)
+func (l *lease) txnInEpoch(ctx context.Context, ops ...op) (pairs api.KVPairs, err error) {
+	err = l.epoch.Send(func(epoch uint64, round int) (err error) {
+		pairs, err = l.txn(ctx, append([]op{unchanged(l.epochKey, epoch)}, ops...)...)
 		switch {
 		case !failedAt(err, 0, 1):
-			return pairs, err
-		case !backOff(ctx, rounds):
-			return nil, fmt.Errorf("%w: requests keep being turned away: %s", driver.ErrUnavailable, err.Error())
+			return err
+		case !backOff(ctx, round):
+			return fmt.Errorf("%w: requests keep being turned away: %s", driver.ErrUnavailable, err.Error())
 		}
 		current, err := l.get(ctx, l.epochKey)
-		if err != nil {
-			return nil, err
-		}
-		l.epoch.CompareAndSwap(epoch, modifiedOf(current))
-	}
+		return cmp.Or[error](err, epochs.Again(modifiedOf(current)))
+	})
+	return pairs, err
 }
 
 // newEpoch turns away the requests that are on their way, and then makes some reads.
@@ -36,7 +35,7 @@ func (l *lease) newEpoch(ctx context.Context, reads ...op) (api.KVPairs, error) 
 	renew := op{Verb: api.KVLock, Key: l.epochKey, Value: []byte(rand.Text()), Session: l.id}
 	pairs, err := l.txn(ctx, append([]op{renew}, reads...)...)
 	if err == nil {
-		l.epoch.Store(pairs[0].ModifyIndex)
+		l.epoch.Begin(pairs[0].ModifyIndex)
 	}
 	return pairs, err
 }

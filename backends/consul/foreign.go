@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,12 +8,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/workers"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -46,26 +46,22 @@ func (c *conn) foreignKeys(path string, kind driver.Kind) []string {
 // refuseForeign reads some keys, and returns errForeign if one has a foreign holder. It
 // passes over a key that the token may not read.
 func (l *lease) refuseForeign(ctx context.Context, keys []string) error {
-	began, errs := time.Now(), make([]error, len(keys))
-	var reads sync.WaitGroup
-	for i, key := range keys {
-		reads.Go(func() {
-			pair, err := l.get(ctx, key)
-			if err == nil {
-				l.guesses.learn(key, pair)
-				err = l.refuseHolder(ctx, pair)
-			}
-			if !errors.Is(err, driver.ErrDenied) {
-				errs[i] = err
-			}
-		})
-	}
-	reads.Wait()
-	if err := cmp.Or(errs...); err != nil {
+	began := time.Now()
+	err := workers.Each(keys, len(keys), func(_ int, key string) error {
+		pair, err := l.get(ctx, key)
+		if err == nil {
+			l.guesses.learn(key, pair)
+			err = l.refuseHolder(ctx, pair)
+		}
+		if errors.Is(err, driver.ErrDenied) {
+			return nil
+		}
 		return err
+	})
+	if err == nil {
+		l.looks.took(keys, began)
 	}
-	l.looks.took(keys, began)
-	return nil
+	return err
 }
 
 func (l *lease) refuseHolder(ctx context.Context, pair *api.KVPair) error {
@@ -108,7 +104,7 @@ func semaphoreHolders(record *api.KVPair) (keys []string) {
 	if json.Unmarshal(record.Value, &state) != nil {
 		return nil
 	}
-	dir, _ := splitKey(record.Key)
+	dir, _ := kvtree.SplitKey(record.Key)
 	for session := range maps.Keys(state.Holders) {
 		if sessionID.MatchString(session) {
 			keys = append(keys, dir+session)

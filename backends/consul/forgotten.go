@@ -16,27 +16,14 @@ import (
 // session with that of the last write to any session. Neither falls in any other way.
 type memory struct {
 	quarantine.Period
-	keys, sessions atomic.Uint64 // the highest index of each
-	timeout        atomic.Int64  // of the newest lease; it takes others' timeouts to be like that
-}
-
-// compare takes an answer's index, and what highest was before the request was sent.
-func (m *memory) compare(highest *atomic.Uint64, before, index uint64) {
-	if index < before {
-		m.noteLapse()
-	}
-	raise(highest, index)
+	keys, sessions quarantine.Mark
+	timeout        atomic.Int64 // of the newest lease; it takes others' timeouts to be like that
 }
 
 func (m *memory) noteLapse() {
 	m.Extend(time.Duration(m.timeout.Load()))
-	m.keys.Store(0)
-	m.sessions.Store(0)
-}
-
-func raise(highest *atomic.Uint64, index uint64) {
-	for old := highest.Load(); old < index && !highest.CompareAndSwap(old, index); old = highest.Load() {
-	}
+	m.keys.Forget()
+	m.sessions.Forget()
 }
 
 func (l *lease) OutwaitForgotten(ctx context.Context) error { return l.memory.Await(ctx) }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // probePause is the least time between two of a session's requests for work, while its
@@ -18,7 +20,7 @@ type gate struct {
 	failure   error     // nil while the gate is open
 	failedTry time.Time // when the request with that failure was sent
 	nextTry   time.Time
-	changed   chan struct{} // nil unless a request waits
+	changes   wait.Changes
 }
 
 // pass returns nil once a request may be sent. It returns no failure from before arrived,
@@ -27,23 +29,21 @@ func (g *gate) pass(ctx context.Context, arrived time.Time) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for g.failure != nil {
-		wait := time.Until(g.nextTry)
+		pause := time.Until(g.nextTry)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case g.failedTry.After(arrived):
 			return g.failure
-		case wait <= 0:
+		case pause <= 0:
 			g.nextTry = time.Now().Add(probePause)
 			return nil
-		case g.changed == nil:
-			g.changed = make(chan struct{})
 		}
-		changed := g.changed
+		changed := g.changes.Next()
 		g.mu.Unlock()
 		select {
 		case <-changed:
-		case <-time.After(wait):
+		case <-time.After(pause):
 		case <-ctx.Done():
 		}
 		g.mu.Lock()
@@ -56,8 +56,5 @@ func (g *gate) note(sent time.Time, failure error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.failure, g.failedTry = failure, sent
-	if g.changed != nil {
-		close(g.changed)
-		g.changed = nil
-	}
+	g.changes.Announce()
 }

@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/coord/coord/internal/kit/kvtree"
 )
 
 // No step of a transaction passes both for a key that is absent and for one that is not
@@ -40,7 +42,7 @@ func (g *guesses) guess(key string) op {
 	if check, known := g.byKey[key]; known {
 		return check
 	}
-	if dir, _ := splitKey(key); g.streak[dir] >= longStreak && !strings.HasSuffix(key, dotLock) {
+	if dir, _ := kvtree.SplitKey(key); g.streak[dir] >= longStreak && !strings.HasSuffix(key, dotLock) {
 		return unlocked(key)
 	}
 	return absent(key)
@@ -55,7 +57,7 @@ func (g *guesses) reverse(failed op) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	_, known := g.byKey[key]
-	dir, _ := splitKey(key)
+	dir, _ := kvtree.SplitKey(key)
 	if failed.Verb != api.KVCheckNotExists {
 		g.set(absent(key))
 		delete(g.streak, dir)

@@ -1,16 +1,15 @@
 package consul
 
 import (
-	"cmp"
 	"context"
 	"hash/crc32"
 	"strings"
-	"sync"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/workers"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -19,17 +18,12 @@ type keys struct{ *lease }
 
 // Read uses a request for each key, since a transaction fails on one that is absent.
 func (k keys) Read(ctx context.Context, paths ...string) ([]kvtree.Record, error) {
-	records, errs := make([]kvtree.Record, len(paths)), make([]error, len(paths))
-	var reads sync.WaitGroup
-	for i, path := range paths {
-		reads.Go(func() {
-			var pair *api.KVPair
-			pair, errs[i] = k.get(ctx, k.key(path))
-			records[i] = k.recordOf(path, pair)
-		})
-	}
-	reads.Wait()
-	return records, cmp.Or(errs...)
+	records := make([]kvtree.Record, len(paths))
+	return records, workers.Each(paths, len(paths), func(i int, path string) error {
+		pair, err := k.get(ctx, k.key(path))
+		records[i] = k.recordOf(path, pair)
+		return err
+	})
 }
 
 func (k keys) recordOf(path string, pair *api.KVPair) kvtree.Record {
@@ -70,12 +64,9 @@ func versionOf(pair *api.KVPair) uint64 {
 
 func (k keys) Below(ctx context.Context, dir string) (below []string, err error) {
 	dir = k.key(dir)
-	err = k.listWhole(ctx, dir, func() error {
-		return k.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-			var meta *api.QueryMeta
-			below, meta, err = k.reader(client).keys(dir, "/", consistent(ctx))
-			return unfiltered(meta, err)
-		})
+	err = k.listWhole(ctx, dir, func() (err error) {
+		below, err = k.listKeys(ctx, dir, "/")
+		return err
 	})
 	for i := range below {
 		below[i] = strings.TrimPrefix(below[i], dir)

@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/epochs"
 	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/kit/longlines"
+	"github.com/coord/coord/internal/kit/seats"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -32,9 +33,9 @@ type lease struct {
 	// A join applies only while epochKey has the ModifyIndex in epoch. So writing
 	// that key starts a new epoch, and turns away the joins on their way.
 	epochKey string
-	epoch    atomic.Uint64
+	epoch    epochs.Counter
 
-	seats   kvtree.Seats
+	seats   seats.Chart
 	long    longlines.Set
 	acls    acls
 	guesses guesses
@@ -132,11 +133,11 @@ func (l *lease) renew(ctx context.Context, a *agent) error {
 		return renewal
 	}
 	var index uint64
-	before := l.memory.sessions.Load()
+	before := l.memory.sessions.Highest()
 	if err := a.insist(ctx, readSession(l.id, &found, &index)); err != nil {
 		return err
 	}
-	l.memory.compare(&l.memory.sessions, before, index)
+	l.memory.sessions.Check(index, before, l.memory.noteLapse)
 	switch {
 	case len(found) == 0:
 		return driver.ErrLeaseGone

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // inLine checks that an entry of this lease is there.
@@ -71,7 +71,7 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 	if own < 0 {
 		return nil, errors.New("the answer to a join lacks its entry")
 	}
-	raise(&l.memory.keys, line[own].Token)
+	l.memory.keys.Raise(line[own].Token)
 	if refusal := cmp.Or(foreign, refuseRival(spellings, pairs, line[own])); refusal != nil {
 		if err := l.Leave(ctx, path, line[own]); err != nil && !errors.Is(err, driver.ErrNoEntry) {
 			return nil, errors.New(err.Error()) // The entry may be there, so no sentinel is true.
@@ -186,7 +186,7 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err err
 
 func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
 	dir := l.dir(path)
-	signal, fire := kvtree.NewSignal()
+	signal, fire := wait.NewSignal()
 	if err := l.watch(ctx, view{dir: dir}, fire, topic{listNames, dir}, topic{listNames, l.allLines()}); err != nil {
 		return nil, err
 	}
@@ -210,7 +210,7 @@ func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, d
 
 func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
 	key := l.dir(path) + e.Name
-	signal, fire := kvtree.NewSignal()
+	signal, fire := wait.NewSignal()
 	if err := l.watch(ctx, view{key: key}, fire, topic{getKey, key}, topic{listPairs, l.allLines()}); err != nil {
 		return nil, nil, err
 	}

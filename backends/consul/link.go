@@ -9,6 +9,8 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/kit/hosts"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A link is a session's use of one agent, until that fails it.
@@ -19,37 +21,27 @@ type link struct {
 	cancel context.CancelFunc
 }
 
-func (c *conn) route() *link {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.link == nil {
-		c.link = &link{agent: c.agents[c.turn], turn: c.turn}
-		c.link.ctx, c.link.cancel = context.WithCancel(c.ctx)
-	}
-	return c.link
+func (c *conn) openLink(ctx context.Context, cancel context.CancelFunc, turn int) *link {
+	return &link{agent: c.agents[turn], turn: turn, ctx: ctx, cancel: cancel}
 }
+
+func (c *conn) route() *link { return c.links.Current(c.ctx) }
 
 // drop moves on to the next agent of the session's cluster, unless the link has ended already.
 func (c *conn) drop(k *link) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.link != k {
-		return
-	}
-	turn := (c.turn + 1) % len(c.agents)
-	for turn != c.turn && !c.home.admits(c.agents[turn].key.addr) {
+	turn := (k.turn + 1) % len(c.agents)
+	for turn != k.turn && !c.home.admits(c.agents[turn].key.addr) {
 		turn = (turn + 1) % len(c.agents)
 	}
-	c.moveTo(turn)
+	if c.links.Leave(k, turn) {
+		k.end()
+	}
 }
 
-// moveTo ends the link, and the blocking queries on it. The caller holds c.mu.
-func (c *conn) moveTo(turn int) {
-	if k := c.link; k != nil {
-		k.cancel()
-		k.hangUp()
-	}
-	c.link, c.turn = nil, turn
+// end ends the blocking queries on a link that the session has left.
+func (k *link) end() {
+	k.cancel()
+	k.hangUp()
 }
 
 // anyAgent has some agent do what is safe to do twice, and stays with that agent. The
@@ -58,40 +50,35 @@ func (c *conn) anyAgent(ctx context.Context, headStart time.Duration, do func(co
 	k := c.route()
 	alone, giveWay := context.WithTimeout(ctx, headStart)
 	defer giveWay()
-	errs := make([]error, len(c.agents))
-	won, err := hedge.First(ctx, len(c.agents), func(ctx context.Context, i int) (int, error) {
-		if i > 0 {
-			select {
-			case <-alone.Done():
-			case <-ctx.Done():
-				return i, ctx.Err()
+	round := hosts.Search{First: k.turn, Count: len(c.agents), HeadStart: hedge.Stagger}
+	answer, turn, failures := hosts.Find(ctx, round, func(ctx context.Context, turn int) (answer, failure error) {
+		if turn != k.turn {
+			if err := wait.For(ctx, alone.Done()); err != nil {
+				return nil, err
 			}
 		}
-		a := c.agents[(k.turn+i)%len(c.agents)]
-		if errs[i] = c.admit(ctx, a); errs[i] == nil {
-			errs[i] = do(ctx, a)
+		err := c.admit(ctx, c.agents[turn])
+		if err == nil {
+			err = do(ctx, c.agents[turn])
 		}
-		if errs[i] == nil || errors.Is(errs[i], driver.ErrLeaseGone) { // Any agent would say the same.
-			return i, nil
+		if err == nil || errors.Is(err, driver.ErrLeaseGone) { // Any agent would say the same.
+			return err, nil
 		}
 		giveWay()
-		return i, errs[i]
-	}, func(int) {})
-
-	if err == nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if turn := (k.turn + won) % len(c.agents); turn != c.turn {
-			c.moveTo(turn)
+		return nil, err
+	}, func(error) {})
+	if failures == nil {
+		if left := c.links.Prefer(turn); left != nil {
+			left.end()
 		}
-		return errs[won]
+		return answer
 	}
-	if unanswered(ctx, errs[0]) {
+	if unanswered(ctx, failures[0]) {
 		c.drop(k)
 	}
 	// What an agent has said tells more than another's silence.
-	said := slices.IndexFunc(errs, func(err error) bool { return err != nil && !errors.Is(err, ctx.Err()) })
-	return errs[max(said, 0)]
+	said := slices.IndexFunc(failures, func(err error) bool { return !errors.Is(err, ctx.Err()) })
+	return failures[max(said, 0)]
 }
 
 // findAgent moves to an agent that reaches the leader. It asks with a read, since

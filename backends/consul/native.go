@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // lockDelayPoll is how often to try a key whose last holder's lock delay runs.
@@ -35,7 +35,7 @@ func (n *nativeLease) remember(e driver.Entry, modified uint64) {
 	n.locked[e.Name] = modified
 }
 
-func (n *nativeLease) LockNative(ctx context.Context, path string, e driver.Entry, wait bool) (bool, error) {
+func (n *nativeLease) LockNative(ctx context.Context, path string, e driver.Entry, block bool) (bool, error) {
 	key := n.key(path)
 	n.remember(e, 0)
 	var pair *api.KVPair // The first try expects no key.
@@ -51,17 +51,14 @@ func (n *nativeLease) LockNative(ctx context.Context, path string, e driver.Entr
 			return false, driver.ErrNoEntry
 		case !failedAt(err, 1, 3):
 			return false, err
-		case !failedAt(err, 1, 2) && !wait:
+		case !failedAt(err, 1, 2) && !block:
 			return false, nil
 		case !failedAt(err, 1, 2):
-			select {
-			case <-time.After(lockDelayPoll):
-			case <-ctx.Done():
-			}
+			_ = wait.Sleep(ctx, lockDelayPoll)
 		}
 
 		pair, err = n.awaitKey(ctx, path, func(pair *api.KVPair) bool {
-			return !wait || pair == nil || pair.Session == "" || pair.Flags != api.LockFlagValue || n.holds(pair, e)
+			return !block || pair == nil || pair.Session == "" || pair.Flags != api.LockFlagValue || n.holds(pair, e)
 		})
 		switch {
 		case err != nil:
@@ -107,14 +104,12 @@ func (l *lease) awaitKey(ctx context.Context, path string, done func(*api.KVPair
 			return nil, ctx.Err()
 		}
 		if changed != nil {
-			select {
-			case <-changed:
-			case <-ctx.Done():
-				return nil, ctx.Err()
+			if err := wait.For(ctx, changed); err != nil {
+				return nil, err
 			}
 		}
 		var fire func()
-		changed, fire = kvtree.NewSignal()
+		changed, fire = wait.NewSignal()
 		if err := (keys{l}).Watch(ctx, path, false, fire); err != nil {
 			return nil, err
 		}

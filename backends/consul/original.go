@@ -7,6 +7,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -30,7 +31,7 @@ func rewritten(entry *api.KVPair) bool { return entry.ModifyIndex != entry.Creat
 // keepOriginal comes before an entry's data is replaced. If the server says no, the
 // original is not kept.
 func (l *lease) keepOriginal(ctx context.Context, entry *api.KVPair) error {
-	_, name := splitKey(entry.Key)
+	_, name := kvtree.SplitKey(entry.Key)
 	key, ok := l.originalKey(name)
 	if !ok || rewritten(entry) || len(entry.Value) == 0 {
 		return nil

@@ -66,10 +66,7 @@ func (l *lease) hurryOwn(dir string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p := l.pollers[l.ownTopic(dir)]; p != nil {
-		select {
-		case p.urgent <- struct{}{}:
-		default:
-		}
+		p.urgent.Ring()
 	}
 }
 

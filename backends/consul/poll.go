@@ -13,6 +13,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // pollsPerStep is how many blocking queries a session runs before it widens the
@@ -71,14 +72,14 @@ type poller struct {
 	topic
 	wide   bool
 	wanted chan struct{}
-	urgent chan struct{} // for listOwn: the session itself has removed a key
-	users  int           // guarded by conn.mu
+	urgent wait.Bell // for listOwn: the session itself has removed a key
+	users  int       // guarded by conn.mu
 
 	mu      sync.Mutex
 	asking  bool
 	latest  *snapshot
 	err     error
-	changed chan struct{}
+	changes wait.Changes
 }
 
 type subscription struct {
@@ -111,9 +112,9 @@ func (c *conn) subscribe(seed *snapshot, topics ...topic) *subscription {
 			seed = nil
 			continue
 		}
-		p := &poller{topic: t, wide: step > 0, latest: seed, wanted: make(chan struct{}, 1), urgent: make(chan struct{}, 1), changed: make(chan struct{})}
+		p := &poller{topic: t, wide: step > 0, latest: seed, wanted: make(chan struct{}, 1), urgent: make(wait.Bell, 1)}
 		budget.Add(charge)
-		if c.spawn(func() { defer budget.Add(-charge); c.poll(p) }) {
+		if c.workers.Go(func() { defer budget.Add(-charge); c.poll(p) }) {
 			c.pollers[t] = p
 		} else {
 			budget.Add(-charge)
@@ -171,7 +172,7 @@ func (s *subscription) askedFor(snap *snapshot) bool { return snap.asked.After(s
 func (s *subscription) next(ctx context.Context) (*snapshot, error) {
 	for p := s.poller; ; {
 		p.mu.Lock()
-		latest, err, changed := p.latest, p.err, p.changed
+		latest, err, changed := p.latest, p.err, p.changes.Next()
 		news := err != nil || latest != s.last
 		if !news && !p.asking {
 			p.asking = true
@@ -219,8 +220,7 @@ func (c *conn) poll(p *poller) {
 		}
 		p.mu.Lock()
 		p.latest, p.err, p.asking = snap, err, false
-		close(p.changed)
-		p.changed = make(chan struct{})
+		p.changes.Announce()
 		p.mu.Unlock()
 		if err != nil {
 			return
@@ -232,12 +232,7 @@ func (c *conn) poll(p *poller) {
 		if snap.index <= index {
 			rest = max(rest, minBlock-time.Since(snap.asked))
 		}
-		if rest > 0 {
-			select {
-			case <-time.After(rest):
-			case <-c.ctx.Done():
-			}
-		}
+		_ = wait.Sleep(c.ctx, rest)
 	}
 }
 

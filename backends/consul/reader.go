@@ -59,10 +59,10 @@ func (r reader) refused(key string, err error) bool {
 func (r reader) get(key string, q *api.QueryOptions) (*api.KVPair, *api.QueryMeta, error) {
 	if !r.needsDetour(key) {
 		memory := &r.conn.memory
-		before := memory.keys.Load()
+		before := memory.keys.Highest()
 		if pair, meta, err := r.kv.Get(key, q); !r.refused(key, err) {
 			if err = fromConsul(meta, err); err == nil && pair == nil {
-				memory.compare(&memory.keys, before, meta.LastIndex)
+				memory.keys.Check(meta.LastIndex, before, memory.noteLapse)
 			}
 			return pair, meta, err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -44,7 +45,7 @@ func (l *lease) possibleStrays(ctx context.Context, left []string) ([]string, er
 	}
 	seats := make([]string, len(left))
 	for i, key := range left {
-		dir, name := splitKey(key)
+		dir, name := kvtree.SplitKey(key)
 		seats[i] = dir + seatOf(driver.Entry{Name: name})
 	}
 	slices.Sort(seats)
@@ -57,7 +58,7 @@ func (l *lease) possibleStrays(ctx context.Context, left []string) ([]string, er
 	}
 	l.mark.restored = l.mark.restored && err != nil
 	return slices.DeleteFunc(keys, func(key string) bool {
-		_, name := splitKey(key)
+		_, name := kvtree.SplitKey(key)
 		return !l.owns(name)
 	}), err
 }
@@ -80,7 +81,7 @@ func (l *lease) rewriteMark(ctx context.Context) error {
 
 // removeStray deletes by name, since a live entry may have the same seat.
 func (l *lease) removeStray(ctx context.Context, key string) error {
-	dir, name := splitKey(key)
+	dir, name := kvtree.SplitKey(key)
 	ops := []op{{Verb: api.KVDelete, Key: key}}
 	if l.opts.NativeLocks {
 		path := strings.TrimSuffix(strings.TrimPrefix(dir, l.allLines()), "/"+names.Reserved+"/")
@@ -94,9 +95,4 @@ func (l *lease) removeStray(ctx context.Context, key string) error {
 	}
 	_, err := l.txn(ctx, ops...)
 	return err
-}
-
-func splitKey(key string) (dir, name string) {
-	at := strings.LastIndexByte(key, '/') + 1
-	return key[:at], key[at:]
 }

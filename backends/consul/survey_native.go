@@ -51,9 +51,7 @@ func (l *lease) watchForeignHolder(ctx context.Context, path string, fired drive
 		return err
 	}
 	same := func(a, b driver.Entry) bool { return a.Token == b.Token }
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.spawn(func() {
+	l.workers.Go(func() {
 		defer fire()
 		for {
 			select {
@@ -156,12 +154,7 @@ func each(verb api.KVOp, keys []string) api.KVTxnOps {
 // try runs a transaction of reads. It returns their results, or else the keys of the
 // steps that failed.
 func (c *conn) try(ctx context.Context, ops api.KVTxnOps) (pairs api.KVPairs, failed []string, _ error) {
-	var resp *api.KVTxnResponse
-	var ok bool
-	err := c.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-		ok, resp, _, err = client.KV().Txn(ops, consistent(ctx))
-		return err
-	})
+	ok, resp, err := c.readTxn(ctx, ops)
 	if err != nil {
 		return nil, nil, driver.NotApplied(err)
 	}

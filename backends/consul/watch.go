@@ -40,8 +40,6 @@ func (c *conn) watch(ctx context.Context, v view, fire func(), topics ...topic) 
 		sub.end()
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	follow := func() {
 		defer fire()
 		defer sub.end()
@@ -62,7 +60,7 @@ func (c *conn) watch(ctx context.Context, v view, fire func(), topics ...topic) 
 			}
 		}
 	}
-	if !c.spawn(follow) {
+	if !c.workers.Go(follow) {
 		return driver.ErrUnavailable
 	}
 	return nil

@@ -1,18 +1,19 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/workers"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -35,14 +36,8 @@ func (l *lease) listWhole(ctx context.Context, prefix string, list func() error)
 	if l.acls.off.Load() {
 		return list()
 	}
-	var hidden error
-	var checking sync.WaitGroup
-	checking.Go(func() { hidden = l.requireNoneHidden(ctx, prefix) })
-	err := list()
-	if checking.Wait(); err != nil {
-		return err
-	}
-	return hidden
+	hidden := workers.Beside(func() error { return l.requireNoneHidden(ctx, prefix) })
+	return cmp.Or(list(), hidden())
 }
 
 // requireNoneHidden returns ErrDenied if a rule may hide keys with a prefix. Consul tells
@@ -148,11 +143,7 @@ func (l *lease) lacks(ctx context.Context, rights ...right) (lacking []right, _ 
 		for _, r := range batch {
 			ops = append(ops, &api.KVTxnOp{Verb: r.verb, Key: r.key})
 		}
-		var resp *api.KVTxnResponse
-		err := l.do(ctx, callLane, func(ctx context.Context, client *api.Client) (err error) {
-			_, resp, _, err = client.KV().Txn(ops, consistent(ctx))
-			return err
-		})
+		_, resp, err := l.readTxn(ctx, ops)
 		if err == nil && len(resp.Errors) == 0 {
 			err = errors.New("a transaction that must fail has failed at no step")
 		}

@@ -2,7 +2,6 @@ package etcd
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -15,21 +14,16 @@ import (
 type amnesia struct {
 	quarantine.Period
 	timeout  time.Duration
-	revision atomic.Int64 // the highest since the cluster last went back
+	revision quarantine.Mark
 }
 
 func (a *amnesia) suspect() { a.Extend(a.timeout) }
 
 // note takes the header of an answer that a quorum has confirmed. Its revision is
 // at least floor, which was the highest when the request was sent.
-func (a *amnesia) note(header *pb.ResponseHeader, floor int64) {
-	revision := header.GetRevision()
-	if 0 < revision && revision < floor {
-		a.suspect()
-		a.revision.Store(revision)
-	}
-	for highest := a.revision.Load(); highest < revision && !a.revision.CompareAndSwap(highest, revision); {
-		highest = a.revision.Load()
+func (a *amnesia) note(header *pb.ResponseHeader, floor uint64) {
+	if revision := header.GetRevision(); revision > 0 {
+		a.revision.Check(uint64(revision), floor, a.suspect)
 	}
 }
 

@@ -66,11 +66,5 @@ func parseEntry(dir string, kv *mvccpb.KeyValue) (kvtree.Placed, bool) {
 }
 
 func lineOf(dir string, kvs []*mvccpb.KeyValue) []driver.Entry {
-	parsed := make([]kvtree.Placed, 0, len(kvs))
-	for _, kv := range kvs {
-		if c, ok := parseEntry(dir, kv); ok {
-			parsed = append(parsed, c)
-		}
-	}
-	return kvtree.Line(parsed)
+	return kvtree.Line(dir, kvs, parseEntry)
 }

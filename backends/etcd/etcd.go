@@ -17,6 +17,8 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/onecluster"
+	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 func init() { driver.Register("etcd", backend{}) }
@@ -60,11 +62,11 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 		addrs:    cfg.Addrs("2379"),
 		borrowed: b.client,
 		turn:     rand.N(1 << 16), // Clients spread over the cluster.
-		login:    login{turn: make(chan struct{}, 1)},
-		reads:    make(chan struct{}, 64),
+		login:    login{turn: make(wait.Slots, 1)},
+		reads:    make(wait.Slots, 64),
 	}
 	c.clusters, c.amnesia.timeout = onecluster.New(c.identify), cfg.SessionTimeout
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.workers, c.ctx = workers.New()
 	return c, nil
 }
 
@@ -73,7 +75,7 @@ type conn struct {
 	addrs    []string
 	borrowed *clientv3.Client
 	login    login
-	reads    chan struct{} // caps the reads that set up watches
+	reads    wait.Slots // caps the reads that set up watches
 
 	clusters    *onecluster.Check
 	home        atomic.Uint64 // the id of the cluster that the session uses
@@ -82,9 +84,8 @@ type conn struct {
 	amnesia     amnesia
 	rootedOnly  atomic.Bool // the user may not read the keys that lack a leading slash
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	ctx     context.Context // ends at Close
+	workers *workers.Group
 
 	mu       sync.Mutex
 	turn     int     // the host that was tried or used last, modulo their number
@@ -93,23 +94,10 @@ type conn struct {
 	password string // the last that the cluster has taken
 }
 
-// spawn starts a goroutine that ends with c.ctx, unless that has ended.
-func (c *conn) spawn(f func()) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return false
-	}
-	c.workers.Go(f)
-	return true
-}
-
 func (c *conn) Close() error {
-	c.mu.Lock()
-	c.cancel()
-	c.mu.Unlock()
-	c.clusters.Close()
-	c.workers.Wait()
+	c.workers.Stop()
+	c.clusters.Close() // Its links are among the workers.
+	c.workers.Close()
 	return nil
 }
 

@@ -1,14 +1,18 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/fanout"
 	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -26,35 +30,102 @@ func (k keys) Follow(ctx context.Context, path string, report func([]kvtree.Reco
 	if path != "/" {
 		spans = append(spans, span{key: k.key(path)})
 	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	news := &latestEvents{arrived: make(chan struct{}, 1), byKey: map[string]*mvccpb.KeyValue{}}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	f, err := k.startFeed(ctx, withValues, spans...)
+	if err != nil {
+		return err
+	}
+	listing, err := f.list(ctx)
+	if err == nil {
+		err = report(listing)
+	}
+	if err != nil {
+		return err
+	}
+	return kvtree.Follow(ctx, f.next, report)
+}
+
+func (l *lease) FeedChildren(ctx context.Context, path string) (driver.ChildFeed, error) {
+	f, err := keys{l}.startFeed(ctx, keysOnly, under(l.key(names.Dir(path))))
+	if err != nil {
+		return nil, err
+	}
+	return kvtree.ChildFeed(f.keys, path, f.next), nil
+}
+
+// A keyFeed lists some spans, and then has the last event of each key in them. The version of a deleted key is zero.
+type keyFeed struct {
+	keys    keys
+	spans   []span
+	shown   detail
+	backlog fanout.Backlog[*mvccpb.KeyValue]
+	listed  int64 // the listing's revision; zero until there is one
+	heard   int64 // the revision of the latest event that has been taken
+}
+
+// startFeed watches the spans until ctx ends.
+func (k keys) startFeed(ctx context.Context, shown detail, spans ...span) (*keyFeed, error) {
+	f := &keyFeed{keys: k, spans: spans, shown: shown}
 	for _, s := range spans {
 		starting, cancel := context.WithTimeout(ctx, k.cfg.SessionTimeout)
-		w, err := k.watch(starting, s, func(events []*mvccpb.Event, err error) {
-			if news.add(events); err != nil {
-				fail(err)
-			}
-		})
+		w, err := k.watch(starting, s, f.add)
 		if cancel(); err != nil {
-			return err
+			return nil, err
 		}
-		defer w.stop()
+		context.AfterFunc(ctx, w.stop)
 	}
+	return f, nil
+}
 
-	kvs, listed, err := k.listAll(ctx, spans, withValues)
-	for err == nil {
-		if err := report(k.recordsOf(kvs)); err != nil {
-			return err
-		}
-		select {
-		case <-news.arrived:
-			kvs = news.takeAfter(listed)
-		case <-ctx.Done():
-			err = context.Cause(ctx)
+func (f *keyFeed) add(events []*mvccpb.Event, err error) {
+	if err != nil {
+		f.backlog.End(err)
+		return
+	}
+	changes := map[string]*mvccpb.KeyValue{}
+	for _, e := range events {
+		if changes[string(e.Kv.Key)] = e.Kv; f.shown == keysOnly {
+			e.Kv.Value = nil
 		}
 	}
-	return err
+	f.backlog.Add(changes)
+}
+
+func (f *keyFeed) list(ctx context.Context) ([]kvtree.Record, error) {
+	kvs, revision, err := f.keys.listAll(ctx, f.spans, f.shown)
+	f.listed = revision
+	return f.keys.recordsOf(kvs), err
+}
+
+// next is a kvtree.KeyFeed.
+func (f *keyFeed) next(ctx context.Context, revision uint64) (listing []kvtree.Record, _ driver.Signal, err error) {
+	if f.listed == 0 {
+		if listing, err = f.list(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	for records := listing; ; {
+		changes, more, err := f.take()
+		if records = append(records, changes...); err != nil || uint64(max(f.heard, f.listed)) >= revision {
+			return records, more, err
+		}
+		if err := wait.For(ctx, more); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+// take returns the changes that are newer than the listing, and a signal for the next.
+func (f *keyFeed) take() ([]kvtree.Record, driver.Signal, error) {
+	var kvs []*mvccpb.KeyValue
+	changes, more, err := f.backlog.Take()
+	for _, kv := range changes {
+		if f.heard = max(f.heard, kv.ModRevision); kv.ModRevision > f.listed {
+			kvs = append(kvs, kv)
+		}
+	}
+	return f.keys.recordsOf(kvs), more, err
 }
 
 // recordsOf leaves our entries out.
@@ -75,65 +146,39 @@ const withValues, keysOnly detail = false, true
 
 // listAll reads spans as they were at one revision.
 func (c *conn) listAll(ctx context.Context, spans []span, shown detail) (kvs []*mvccpb.KeyValue, revision int64, _ error) {
+	read := func(req *pb.RangeRequest) (*pb.RangeResponse, error) {
+		req.Revision, req.KeysOnly = revision, shown == keysOnly
+		ctx, cancel := context.WithTimeout(ctx, c.cfg.SessionTimeout)
+		defer cancel()
+		page, err := c.read(ctx, req)
+		if err != nil && revision != 0 { // After a compaction the server refuses that revision, but a new listing will do.
+			return nil, fmt.Errorf("a listing was cut short: %s", err.Error())
+		}
+		kvs, revision = append(kvs, page.GetKvs()...), cmp.Or(revision, page.GetHeader().GetRevision())
+		return page, err
+	}
 	for _, s := range spans {
-		for limit, more := firstPageKeys, true; more; {
-			req := s.request()
-			req.Limit, req.Revision, req.KeysOnly = int64(limit), revision, shown == keysOnly
-			reading, cancel := context.WithTimeout(ctx, c.cfg.SessionTimeout)
-			page, err := c.read(reading, req)
-			if cancel(); err != nil && revision != 0 {
-				// After a compaction the server refuses that revision, but a new listing will do.
-				return nil, 0, fmt.Errorf("a listing was cut short: %s", err.Error())
-			} else if err != nil {
-				return nil, 0, err
-			}
-			if revision == 0 {
-				revision = page.Header.GetRevision()
-			}
-			size := 0
-			for _, kv := range page.Kvs {
-				kvs, size, s.key = append(kvs, kv), size+len(kv.Key)+len(kv.Value), string(kv.Key)+"\x00"
-			}
-			more = page.More && size > 0
-			limit = min(max(len(page.Kvs)*pageBytes/max(size, 1), 1), 4*limit, maxPageKeys)
+		if err := s.inPages(firstPageKeys, read); err != nil {
+			return nil, 0, err
 		}
 	}
 	return kvs, revision, nil
 }
 
-// latestEvents keeps the last event of each key, so that it stays small however
-// seldom it is emptied.
-type latestEvents struct {
-	arrived chan struct{}
-
-	mu    sync.Mutex
-	byKey map[string]*mvccpb.KeyValue // of a deleted key, the version is zero
-}
-
-func (e *latestEvents) add(events []*mvccpb.Event) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, event := range events {
-		e.byKey[string(event.Kv.Key)] = event.Kv
-	}
-	select {
-	case e.arrived <- struct{}{}:
-	default:
-	}
-}
-
-func (e *latestEvents) takeAfter(revision int64) (kvs []*mvccpb.KeyValue) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	kvs, e.byKey = newerThan(revision, e.byKey), map[string]*mvccpb.KeyValue{}
-	return kvs
-}
-
-func newerThan(revision int64, byKey map[string]*mvccpb.KeyValue) (kvs []*mvccpb.KeyValue) {
-	for _, kv := range byKey {
-		if kv.ModRevision > revision {
-			kvs = append(kvs, kv)
+// inPages calls read with the request for each page of a span. The first page has up to limit keys.
+func (s span) inPages(limit int, read func(*pb.RangeRequest) (*pb.RangeResponse, error)) error {
+	for {
+		req := s.request()
+		req.Limit = int64(limit)
+		page, err := read(req)
+		if err != nil || !page.More || len(page.Kvs) == 0 {
+			return err
 		}
+		size := 1
+		for _, kv := range page.Kvs {
+			size += len(kv.Key) + len(kv.Value)
+		}
+		s.key = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
+		limit = min(max(len(page.Kvs)*pageBytes/size, 1), 4*limit, maxPageKeys)
 	}
-	return kvs
 }

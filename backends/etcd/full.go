@@ -13,13 +13,14 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A full server grants no lease and takes no put, but it reads and deletes. So a
 // lease that is opened there has a lateGrant: it owns nothing, and asks the server
 // again when it is about to. A nil lateGrant is that of a lease which was granted.
 type lateGrant struct {
-	turn chan struct{} // one request at a time
+	turn wait.Slots // one request at a time
 
 	mu      sync.Mutex
 	asked   time.Time // when the request that is under way, or has succeeded, was sent
@@ -29,7 +30,7 @@ type lateGrant struct {
 
 // newLateGrant also returns an id for the lease, which the client may choose.
 func newLateGrant() (*lateGrant, int64) {
-	return &lateGrant{turn: make(chan struct{}, 1)}, 1 + rand.N[int64](math.MaxInt64)
+	return &lateGrant{turn: make(wait.Slots, 1)}, 1 + rand.N[int64](math.MaxInt64)
 }
 
 // pending reports whether the lease has yet to be granted.
@@ -70,12 +71,10 @@ func (l *lease) requireGrant(ctx context.Context) error {
 	if !g.pending() {
 		return nil
 	}
-	select {
-	case g.turn <- struct{}{}:
-		defer func() { <-g.turn }()
-	case <-ctx.Done():
-		return driver.NotApplied(ctx.Err())
+	if err := g.turn.Take(ctx); err != nil {
+		return driver.NotApplied(err)
 	}
+	defer g.turn.Free()
 	g.mu.Lock()
 	granted, closed := g.granted, g.closed
 	if !granted {

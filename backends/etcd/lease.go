@@ -6,14 +6,16 @@ import (
 	"errors"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/epochs"
+	"github.com/coord/coord/internal/kit/fanout"
 	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/seats"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -28,9 +30,9 @@ type lease struct {
 	// A join applies only while epochKey is unchanged since the revision in epoch.
 	// So writing that key starts a new epoch, and turns away the joins on their way.
 	epochKey string
-	epoch    atomic.Int64
+	epoch    epochs.Counter
 
-	seats    kvtree.Seats
+	seats    seats.Chart
 	recorder *recorder
 	late     *lateGrant // nil unless the server was full
 
@@ -38,12 +40,11 @@ type lease struct {
 	renewedOn *link      // of the last renewal that counted; used by Renew
 	safeUntil time.Time  // that renewal's deadline
 
-	mirrorsMu sync.Mutex
-	mirrors   map[span]*mirror
+	mirrors fanout.Shared[span, *mirror]
 }
 
 func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
-	l := &lease{conn: c, notify: notify, mirrors: map[span]*mirror{}}
+	l := &lease{conn: c, notify: notify, mirrors: fanout.Shared[span, *mirror]{Linger: linger}}
 	timeout := (c.cfg.SessionTimeout + time.Second - 1).Truncate(time.Second)
 	err := c.vital(ctx, func(v via) error {
 		var probing sync.WaitGroup

@@ -15,7 +15,8 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
-	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/epochs"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 func (l *lease) dir(path string) string { return l.key(path) + "/" }
@@ -38,7 +39,7 @@ func (l *lease) Add(ctx context.Context, path string, req driver.JoinRequest) (d
 }
 
 // join returns the whole line, or else the new entry alone.
-func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, whole bool) (_ []driver.Entry, err error) {
+func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, whole bool) (line []driver.Entry, err error) {
 	defer func() { l.seats.AfterJoin(req, err) }()
 	if err := l.prepareTry(ctx, req.Try); err != nil {
 		return nil, err
@@ -55,10 +56,9 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 	if whole {
 		shown = lineSpan(dir)
 	}
-	for round := 0; ; round++ {
-		epoch := l.epoch.Load()
+	err = l.epoch.Send(func(epoch uint64, round int) error {
 		txn := &pb.TxnRequest{
-			Compare: []*pb.Compare{modifiedAt(l.epochKey, epoch), createdAt(key, 0)},
+			Compare: []*pb.Compare{l.inEpoch(epoch), createdAt(key, 0)},
 			Success: []*pb.RequestOp{put(key, req.Data, l.id), shown.get()},
 			Failure: []*pb.RequestOp{span{key: l.epochKey}.get(), shown.get()},
 		}
@@ -68,37 +68,44 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 		sent := time.Now()
 		resp, err := l.txnWithSpellings(ctx, txn, dir)
 		if errors.Is(err, errFull) {
-			return nil, l.undoJoin(ctx, key, err)
+			return l.undoJoin(ctx, key, err)
 		}
 		if driverr.InDoubt(err) {
 			l.recorder.unanswered(req.ID, sent)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
-		line := lineOf(dir, resp.Responses[1].GetResponseRange().GetKvs())
-		own := slices.IndexFunc(line, func(e driver.Entry) bool { return strings.HasPrefix(e.Name, name) })
-		switch now := only(resp.Responses[0]).GetModRevision(); {
-		case own >= 0 && (resp.Succeeded || req.Try > 0):
-			if err := l.vet(ctx, dir, key, revisionOf(line[own]), resp.Responses[2:]); err != nil {
-				return nil, err
+		found := lineOf(dir, resp.Responses[1].GetResponseRange().GetKvs())
+		own := slices.IndexFunc(found, func(e driver.Entry) bool { return strings.HasPrefix(e.Name, name) })
+		switch {
+		case own < 0: // If the epoch is the same, it is the entry beside that has gone.
+			return againOr(ctx, resp, epoch, round, driver.ErrNoEntry)
+		case !resp.Succeeded && req.Try == 0: // A stray has the key, and may stand ahead of a holder.
+			if err := l.remove(ctx, key, revisionOf(found[own])); err != nil && !errors.Is(err, driver.ErrNoEntry) {
+				return err
 			}
-			line[own].ID = req.ID
-			l.recorder.joined(req, revisionOf(line[own]), resp.Succeeded)
-			return line, nil
-		case own >= 0: // A stray has the key, and may stand ahead of a holder.
-			if err := l.remove(ctx, key, revisionOf(line[own])); err != nil && !errors.Is(err, driver.ErrNoEntry) {
-				return nil, err
-			}
-		case now == epoch: // So it is the entry beside that has gone.
-			return nil, driver.ErrNoEntry
-		default:
-			l.epoch.CompareAndSwap(epoch, now)
+			return cmp.Or[error](pace(ctx, round), epochs.Again(epoch))
 		}
-		if err := pace(ctx, round); err != nil {
-			return nil, err
+		if err := l.vet(ctx, dir, key, revisionOf(found[own]), resp.Responses[2:]); err != nil {
+			return err
 		}
+		line, found[own].ID = found, req.ID
+		l.recorder.joined(req, revisionOf(line[own]), resp.Succeeded)
+		return nil
+	})
+	return line, err
+}
+
+func (l *lease) inEpoch(epoch uint64) *pb.Compare { return modifiedAt(l.epochKey, int64(epoch)) }
+
+// againOr takes the answer to a transaction that has failed, and that has read the epoch key first.
+// It has the transaction sent again if the epoch has changed, and otherwise returns the other reason.
+func againOr(ctx context.Context, resp *pb.TxnResponse, sent uint64, round int, reason error) error {
+	if now := uint64(only(resp.Responses[0]).GetModRevision()); now != sent {
+		return cmp.Or[error](pace(ctx, round), epochs.Again(now))
 	}
+	return reason
 }
 
 // vet removes a new entry again if its join has shown that the line may not have every holder.
@@ -115,11 +122,7 @@ func (l *lease) vet(ctx context.Context, dir, key string, created int64, spellin
 
 // undoJoin takes the doubt out of a join that got errFull, by removing what it may have made.
 func (l *lease) undoJoin(ctx context.Context, key string, full error) error {
-	resp, err := l.read(ctx, span{key: key}.request())
-	if err == nil && len(resp.Kvs) > 0 {
-		err = l.remove(ctx, key, resp.Kvs[0].CreateRevision)
-	}
-	if err != nil {
+	if l.removeAny(ctx, key) != nil {
 		return full
 	}
 	return refused(full)
@@ -153,7 +156,7 @@ func (l *lease) prepareTry(ctx context.Context, try int) error {
 func (l *lease) newEpoch(ctx context.Context) error {
 	resp, err := l.txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{put(l.epochKey, nil, l.id)}})
 	if err == nil {
-		l.epoch.Store(resp.Header.GetRevision())
+		l.epoch.Begin(uint64(resp.Header.GetRevision()))
 	}
 	return err
 }
@@ -200,7 +203,7 @@ func (l *lease) remove(ctx context.Context, key string, created int64) error {
 }
 
 func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
-	signal, fire := kvtree.NewSignal()
+	signal, fire := wait.NewSignal()
 	return signal, l.watchOnce(ctx, lineSpan(l.dir(path)), comesOrGoes, fire)
 }
 
@@ -227,7 +230,7 @@ func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, d
 
 func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
 	key := span{key: keyOf(l.dir(path), e)}
-	signal, fire := kvtree.NewSignal()
+	signal, fire := wait.NewSignal()
 	if err := l.watchOnce(ctx, key, anyChange, fire); err != nil {
 		return nil, nil, err
 	}

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A link is a connection to one host. A client with several would go on
@@ -32,7 +33,7 @@ type link struct {
 	ctx    context.Context // ends when the link is dropped
 	cancel context.CancelFunc
 	host   string
-	turn   int // its host's; see conn.turn
+
 	// proxied is set unless the host has shown that it is a member. A proxy passes
 	// single calls on, but runs keep-alives and watches in its own way.
 	proxied atomic.Bool
@@ -65,10 +66,8 @@ func (c *conn) route(ctx context.Context) (via, error) {
 	if s == nil {
 		return via{}, driver.ErrUnavailable
 	}
-	select {
-	case <-s.done:
-	case <-ctx.Done():
-		return via{}, fmt.Errorf("%w: no host has answered: %w", driver.ErrUnavailable, ctx.Err())
+	if err := wait.For(ctx, s.done); err != nil {
+		return via{}, fmt.Errorf("%w: no host has answered: %w", driver.ErrUnavailable, err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -127,7 +126,7 @@ func send[Req proto.Message, Resp reply](ctx context.Context, v via, method func
 }
 
 func (c *conn) txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse, err error) {
-	floor := c.amnesia.revision.Load()
+	floor := c.amnesia.revision.Highest()
 	err = c.do(ctx, func(v via) (err error) {
 		resp, err = send(ctx, v, pb.NewKVClient(v.cc).Txn, req)
 		return err
@@ -157,7 +156,7 @@ func (c *conn) read(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeRe
 }
 
 func (c *conn) readVia(ctx context.Context, v via, req *pb.RangeRequest) (*pb.RangeResponse, error) {
-	floor := c.amnesia.revision.Load()
+	floor := c.amnesia.revision.Highest()
 	resp, err := send(ctx, v, pb.NewKVClient(v.cc).Range, req)
 	c.amnesia.note(resp.GetHeader(), floor)
 	return resp, err
@@ -166,11 +165,8 @@ func (c *conn) readVia(ctx context.Context, v via, req *pb.RangeRequest) (*pb.Ra
 // pace slows down a loop that has had to start again, once that has happened often.
 func pace(ctx context.Context, rounds int) error {
 	const free = 3
-	if rounds >= free {
-		select {
-		case <-time.After(rand.N(time.Millisecond << min(rounds-free, 8))):
-		case <-ctx.Done():
-		}
+	if rounds < free {
+		return driver.NotApplied(ctx.Err())
 	}
-	return driver.NotApplied(ctx.Err())
+	return driver.NotApplied(wait.Sleep(ctx, rand.N(time.Millisecond<<min(rounds-free, 8))))
 }

@@ -11,11 +11,12 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A login lets one call log in at a time, since that costs the server a password hash.
 type login struct {
-	turn chan struct{} // guards the rest
+	turn wait.Slots // guards the rest
 
 	open     bool // the cluster wants no login
 	denial   error
@@ -25,12 +26,10 @@ type login struct {
 // logIn returns a token, which is empty if the cluster has no authentication.
 func (c *conn) logIn(ctx context.Context, v via, demanded bool) (string, error) {
 	l, began := &c.login, time.Now()
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
-		return "", driver.NotApplied(ctx.Err())
+	if err := l.turn.Take(ctx); err != nil {
+		return "", driver.NotApplied(err)
 	}
+	defer l.turn.Free()
 	c.mu.Lock()
 	token := c.token
 	c.mu.Unlock()

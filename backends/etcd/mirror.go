@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 const (
@@ -31,15 +32,11 @@ type mirror struct {
 	// the asker are of no interest, and there may be thousands.
 	newest int64
 
-	// Guarded by lease.mirrorsMu.
-	users int
-	idle  *time.Timer
-
 	mu      sync.Mutex
 	readAt  int64            // zero until the read is in
 	present map[string]int64 // as read, with the create revision
 	deleted map[string]int64 // since, with the latest delete's revision
-	changed chan struct{}    // nil unless someone waits
+	changes wait.Changes
 }
 
 var (
@@ -59,13 +56,15 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 	}
 	for round := 0; ; round++ {
 		began := time.Now()
-		m, first := l.useMirror(keys, newest)
+		m, first, done := l.mirrors.Use(l.ctx, keys, func(ctx context.Context, end context.CancelCauseFunc) *mirror {
+			return &mirror{ctx: ctx, end: end, newest: newest}
+		})
 		// The mirror outlasts this call, which the core may interrupt at any time.
-		if first && !l.spawn(func() { l.load(m, keys) }) {
+		if first && !l.workers.Go(func() { l.load(m, keys) }) {
 			m.end(errDisconnected)
 		}
 		left, err := m.await(ctx, dir, entries)
-		l.releaseMirror(m, keys)
+		done()
 		if err == nil && len(entries) > 1 { // The answer may be a grant.
 			err = l.clusters.Err()
 		}
@@ -81,50 +80,14 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 	}
 }
 
-func (l *lease) useMirror(keys span, newest int64) (m *mirror, first bool) {
-	l.mirrorsMu.Lock()
-	defer l.mirrorsMu.Unlock()
-	if m = l.mirrors[keys]; m == nil || m.ctx.Err() != nil {
-		m, first = &mirror{newest: newest}, true
-		m.ctx, m.end = context.WithCancelCause(l.ctx)
-		l.mirrors[keys] = m
-	}
-	m.users++
-	return m, first
-}
-
-func (l *lease) releaseMirror(m *mirror, keys span) {
-	l.mirrorsMu.Lock()
-	defer l.mirrorsMu.Unlock()
-	if m.users--; m.users > 0 {
-		return
-	}
-	if m.idle != nil {
-		m.idle.Reset(linger)
-		return
-	}
-	m.idle = time.AfterFunc(linger, func() {
-		l.mirrorsMu.Lock()
-		defer l.mirrorsMu.Unlock()
-		if m.users > 0 {
-			return
-		}
-		if m.end(errSpent); l.mirrors[keys] == m {
-			delete(l.mirrors, keys)
-		}
-	})
-}
-
 // load starts a mirror's watch and read together. The read is repeated if it was
 // served first and a write came between the two, or if the watch's start is not told.
 func (l *lease) load(m *mirror, keys span) {
 	ctx := m.ctx
-	select {
-	case l.reads <- struct{}{}:
-		defer func() { <-l.reads }()
-	case <-ctx.Done():
+	if l.reads.Take(ctx) != nil {
 		return
 	}
+	defer l.reads.Free()
 	read := keys.request()
 	read.KeysOnly, read.MaxCreateRevision = true, m.newest
 	err := l.do(ctx, func(v via) error {
@@ -184,7 +147,7 @@ func (m *mirror) fill(resp *pb.RangeResponse) {
 	for _, kv := range resp.Kvs {
 		m.present[string(kv.Key)] = kv.CreateRevision
 	}
-	m.wake()
+	m.changes.Announce()
 }
 
 // apply takes in whole revisions, so that keys which went together go together here.
@@ -206,14 +169,7 @@ func (m *mirror) apply(deletes []*mvccpb.Event, err error) {
 	for _, e := range deletes {
 		m.deleted[string(e.Kv.Key)] = e.Kv.ModRevision
 	}
-	m.wake()
-}
-
-func (m *mirror) wake() {
-	if m.changed != nil {
-		close(m.changed)
-		m.changed = nil
-	}
+	m.changes.Announce()
 }
 
 func (m *mirror) await(ctx context.Context, dir string, entries []driver.Entry) ([]driver.Entry, error) {
@@ -235,11 +191,8 @@ func (m *mirror) await(ctx context.Context, dir string, entries []driver.Entry) 
 func (m *mirror) left(dir string, entries []driver.Entry) (left []driver.Entry, changed <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.changed == nil {
-		m.changed = make(chan struct{})
-	}
 	if m.readAt == 0 {
-		return nil, m.changed
+		return nil, m.changes.Next()
 	}
 	for _, e := range entries {
 		key, created := keyOf(dir, e), revisionOf(e)
@@ -252,5 +205,5 @@ func (m *mirror) left(dir string, entries []driver.Entry) (left []driver.Entry, 
 			left = append(left, e)
 		}
 	}
-	return left, m.changed
+	return left, m.changes.Next()
 }

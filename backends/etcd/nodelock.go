@@ -11,35 +11,29 @@ import (
 
 // LockNode leaves the parent's counter alone, on which all consumers would contend. The
 // epoch key turns a late request away in its place.
-func (l *lease) LockNode(ctx context.Context, req driver.NodeLockRequest) (uint64, driver.Node, error) {
+func (l *lease) LockNode(ctx context.Context, req driver.NodeLockRequest) (created uint64, node driver.Node, err error) {
 	if err := l.prepareTry(ctx, req.Try); err != nil {
 		return 0, driver.Node{}, err
 	}
 	key, lock := l.key(req.Path), l.key(req.LockPath)
-	for round := 0; ; round++ {
-		epoch := l.epoch.Load()
+	err = l.epoch.Send(func(epoch uint64, round int) error {
 		resp, err := l.txn(ctx, &pb.TxnRequest{
-			Compare: []*pb.Compare{modifiedAt(l.epochKey, epoch), createdAt(lock, 0), exists(key)},
+			Compare: []*pb.Compare{l.inEpoch(epoch), createdAt(lock, 0), exists(key)},
 			Success: []*pb.RequestOp{put(lock, nil, l.id), span{key: key}.get()},
 			Failure: []*pb.RequestOp{span{key: l.epochKey}.get(), span{key: lock}.get()},
 		})
 		switch {
 		case errors.Is(err, errFull):
-			return 0, driver.Node{}, l.settleFull(ctx, err, createdAt(lock, 0))
+			return l.settleFull(ctx, err, createdAt(lock, 0))
 		case err != nil:
-			return 0, driver.Node{}, err
+			return err
 		case resp.Succeeded:
-			return uint64(resp.Header.GetRevision()), keys{l}.recordOf(req.Path, only(resp.Responses[1])).Node, nil //nolint:gosec // A revision is positive.
+			created, node = uint64(resp.Header.GetRevision()), keys{l}.recordOf(req.Path, only(resp.Responses[1])).Node //nolint:gosec // A revision is positive.
+			return nil
 		case only(resp.Responses[1]) != nil:
-			return 0, driver.Node{}, driver.ErrExists
+			return driver.ErrExists
 		}
-		now := only(resp.Responses[0]).GetModRevision()
-		if now == epoch {
-			return 0, driver.Node{}, driver.ErrNoNode
-		}
-		l.epoch.CompareAndSwap(epoch, now)
-		if err := pace(ctx, round); err != nil {
-			return 0, driver.Node{}, err
-		}
-	}
+		return againOr(ctx, resp, epoch, round, driver.ErrNoNode)
+	})
+	return created, node, err
 }

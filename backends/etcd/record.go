@@ -9,6 +9,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -47,7 +48,7 @@ type records struct {
 func parseRecords(kvs []*mvccpb.KeyValue) records {
 	r := records{originals: map[int64][]byte{}}
 	for _, kv := range kvs {
-		_, name := splitKey(string(kv.Key))
+		_, name := kvtree.SplitKey(string(kv.Key))
 		from, to, isCohort := strings.Cut(name, "-")
 		first, err := strconv.ParseInt(from, 10, 64)
 		last, lastErr := strconv.ParseInt(to, 10, 64)

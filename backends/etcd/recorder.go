@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 const (
@@ -138,7 +139,7 @@ func (r *recorder) drop(e *recorded) {
 func (r *recorder) enqueue(rec *record) {
 	r.pending[rec] = struct{}{}
 	if !r.running && !r.closed {
-		r.running = r.lease.spawn(r.run)
+		r.running = r.lease.workers.Go(r.run)
 	}
 }
 
@@ -149,12 +150,7 @@ func (r *recorder) close() {
 }
 
 func (r *recorder) run() {
-	for more := true; more; {
-		select {
-		case <-time.After(cohortSpan):
-		case <-r.lease.ctx.Done():
-			return
-		}
+	for more := true; more && wait.Sleep(r.lease.ctx, cohortSpan) == nil; {
 		var puts, deletes []*record
 		puts, deletes, more = r.takeDue()
 		r.send(deletes, func(key string, _ []byte) *pb.RequestOp { return span{key: key}.delete() })

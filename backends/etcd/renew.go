@@ -163,7 +163,7 @@ func (ka *keepAlive) stop() {
 func (l *lease) startKeepAlive(v via) *keepAlive {
 	ka := &keepAlive{requests: make(chan struct{}, 1), replies: make(chan *pb.LeaseKeepAliveResponse, 1), proxied: v.proxied.Load()}
 	ka.ctx, ka.cancel = context.WithCancelCause(v.ctx)
-	l.spawn(func() {
+	l.workers.Go(func() {
 		var err error
 		for err == nil {
 			err = v.translate(l.runKeepAlive(v, ka))
@@ -185,7 +185,7 @@ func (l *lease) runKeepAlive(v via, ka *keepAlive) error {
 	if err != nil {
 		return err
 	}
-	l.spawn(func() {
+	l.workers.Go(func() {
 		for more := true; more; more = !ka.proxied {
 			select {
 			case <-ka.requests:

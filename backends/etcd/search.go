@@ -3,8 +3,8 @@ package etcd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -20,7 +20,9 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/kit/hosts"
 	"github.com/coord/coord/internal/kit/onecluster"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A search looks for a host that answers, and then holds the link to it. Calls
@@ -37,32 +39,22 @@ type search struct {
 
 // spent reports whether the search has no link to give, now or later.
 func (s *search) spent() bool {
-	select {
-	case <-s.done:
-		return s.err != nil || s.link.ctx.Err() != nil
-	default:
+	if !wait.Closed(s.done) {
 		return s.ctx.Err() != nil
 	}
+	return s.err != nil || s.link.ctx.Err() != nil
 }
 
 // tookMostOfTheTime reports whether a call that began at a moment has waited for
 // the search longer than it has had the link.
 func (s *search) tookMostOfTheTime(began time.Time) bool {
-	select {
-	case <-s.done:
-		return s.ended.Sub(began) > time.Since(s.ended)
-	default:
-		return false
-	}
+	return wait.Closed(s.done) && s.ended.Sub(began) > time.Since(s.ended)
 }
 
 // currentSearch starts a search if the last is spent. It returns nil after Close.
 func (c *conn) currentSearch() *search {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return nil
-	}
 	if c.search != nil {
 		if !c.search.spent() {
 			return c.search
@@ -73,26 +65,28 @@ func (c *conn) currentSearch() *search {
 	s.ctx, s.cancel = context.WithCancel(c.ctx)
 	c.turn++
 	first := c.turn
-	c.workers.Go(func() {
+	started := c.workers.Go(func() {
 		defer close(s.done)
 		s.link, s.err = c.find(s.ctx, first)
 		s.ended = time.Now()
 	})
+	if !started {
+		return nil
+	}
 	c.search = s
 	return s
 }
 
 // find tries the hosts in turn. The link that it returns ends with ctx.
 func (c *conn) find(ctx context.Context, first int) (*link, error) {
-	hosts := c.hosts()
-	found, err := hedge.First(ctx, len(hosts), func(trying context.Context, i int) (*link, error) {
-		host := hosts[(first+i)%len(hosts)]
-		k, err := c.dial(ctx, onecluster.Host{Name: host, Addr: host})
+	addrs := c.hosts()
+	round := hosts.Search{First: first, Count: len(addrs), HeadStart: hedge.Stagger}
+	found, host, failures := hosts.Find(ctx, round, func(trying context.Context, host int) (*link, error) {
+		k, err := c.dial(ctx, onecluster.Host{Name: addrs[host], Addr: addrs[host]})
 		if err != nil {
 			return nil, err
 		}
-		k.turn = first + i
-		if err = c.greet(trying, k, len(hosts) > 1); err == nil {
+		if err = c.greet(trying, k, len(addrs) > 1); err == nil {
 			err = c.admit(k)
 		}
 		if err != nil {
@@ -101,20 +95,14 @@ func (c *conn) find(ctx context.Context, first int) (*link, error) {
 		}
 		return k, nil
 	}, func(k *link) { k.cancel() })
-	if err != nil {
-		return nil, oneLineError{err}
+	if failures != nil {
+		return nil, failures
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.turn = found.turn // If it fails, the next search comes to it last.
+	c.turn = host // If it fails, the next search comes to it last.
 	return found, nil
 }
-
-// oneLineError puts the errors of several hosts on one line.
-type oneLineError struct{ error }
-
-func (e oneLineError) Error() string { return strings.ReplaceAll(e.error.Error(), "\n", "; ") }
-func (e oneLineError) Unwrap() error { return e.error }
 
 // itsOwnConnection stands for the hosts of a borrowed client that offers no choice.
 const itsOwnConnection = ""
@@ -137,10 +125,14 @@ func (c *conn) dial(ctx context.Context, host onecluster.Host) (*link, error) {
 	}
 	k := &link{cc: cc, host: host.Name}
 	k.ctx, k.cancel = context.WithCancel(ctx)
-	c.workers.Go(func() { // Close waits for the caller first.
+	started := c.workers.Go(func() {
 		<-k.ctx.Done()
 		_ = hangUp()
 	})
+	if !started {
+		k.cancel()
+		return nil, errors.Join(errDisconnected, hangUp())
+	}
 	return k, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -57,7 +58,7 @@ func (c *conn) checkSpellings(ctx context.Context, dir string, answers []*pb.Res
 	var suspects []string
 	for _, answer := range answers {
 		for _, kv := range answer.GetResponseRange().GetKvs() {
-			in, name := splitKey(string(kv.Key))
+			in, name := kvtree.SplitKey(string(kv.Key))
 			if _, err := strconv.ParseUint(name, 16, 64); err == nil && mayBeEntry(name) && strings.Trim(in, "/") == strings.Trim(dir, "/") {
 				suspects = append(suspects, string(kv.Key))
 			}
@@ -73,7 +74,7 @@ func (c *conn) checkSpellings(ctx context.Context, dir string, answers []*pb.Res
 			return driver.NotApplied(err)
 		}
 		for i, answer := range resp.Responses {
-			if in, name := splitKey(batch[i]); name == strconv.FormatInt(only(answer).GetLease(), 16) {
+			if in, name := kvtree.SplitKey(batch[i]); name == strconv.FormatInt(only(answer).GetLease(), 16) {
 				return fmt.Errorf("%w: one of etcd's own clients has this lock under the name %q, and would not wait for ours; give it the name %q",
 					driver.ErrRefused, strings.TrimSuffix(in, "/"), strings.TrimSuffix(dir, "/"))
 			}

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/kvtree"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -29,7 +31,7 @@ func (l *lease) Survey(ctx context.Context, path string, deep bool, report func(
 		keys = lineSpan(dir)
 	}
 	suspects, err := s.list(ctx, keys, func(key string) bool {
-		in, name := splitKey(key)
+		in, name := kvtree.SplitKey(key)
 		return (deep || in == dir) && mayBeEntry(name) && !strings.Contains(in[len(dir)-1:], "/"+names.Reserved+"/")
 	})
 	if err != nil {
@@ -53,11 +55,6 @@ func (l *lease) Survey(ctx context.Context, path string, deep bool, report func(
 	return nil
 }
 
-func splitKey(key string) (dir, name string) {
-	at := strings.LastIndexByte(key, '/') + 1
-	return key[:at], key[at:]
-}
-
 // mayBeEntry goes by the name alone, since etcd 3.7 leaves the lease out of a listing of keys.
 func mayBeEntry(name string) bool {
 	const leastDigits = 8 // The server's own lease ids have more.
@@ -74,27 +71,22 @@ type survey struct {
 
 // list returns the keys in a span that are wanted.
 func (s *survey) list(ctx context.Context, keys span, wanted func(string) bool) (found []span, _ error) {
-	for limit, more := maxPageKeys/4, true; more; {
-		req := keys.request()
-		req.KeysOnly, req.Limit, req.Revision = true, int64(limit), s.revision
+	err := keys.inPages(maxPageKeys/4, func(req *pb.RangeRequest) (*pb.RangeResponse, error) {
+		req.KeysOnly, req.Revision = true, s.revision
 		page, err := s.read(ctx, req)
 		if err != nil {
 			return nil, cutShort(err)
 		}
-		if s.progress(); s.revision == 0 {
-			s.revision = page.Header.GetRevision()
-		}
-		size := 0
+		s.progress()
+		s.revision = cmp.Or(s.revision, page.Header.GetRevision())
 		for _, kv := range page.Kvs {
-			key := string(kv.Key)
-			if size, keys.key = size+len(key), key+"\x00"; wanted(key) {
+			if key := string(kv.Key); wanted(key) {
 				found = append(found, span{key: key})
 			}
 		}
-		more = page.More && size > 0
-		limit = min(max(len(page.Kvs)*pageBytes/max(size, 1), 1), maxPageKeys)
-	}
-	return found, nil
+		return page, nil
+	})
+	return found, err
 }
 
 // cutShort has the survey made again if its revision has been compacted.
@@ -157,7 +149,7 @@ func (s *survey) readEntries(ctx context.Context, keys []span) (map[string][]*mv
 			return nil, cutShort(err)
 		}
 		for _, kv := range kvs {
-			dir, _ := splitKey(string(kv.Key))
+			dir, _ := kvtree.SplitKey(string(kv.Key))
 			if _, ok := parseEntry(dir, kv); ok {
 				byDir[dir] = append(byDir[dir], kv)
 			}

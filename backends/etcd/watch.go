@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A watchStream carries a link's watches. They always start from now: one that
@@ -25,7 +26,7 @@ type watchStream struct {
 	sole   bool // it is for one watch, whatever id the answers have
 	ctx    context.Context
 	cancel context.CancelFunc
-	queued chan struct{}
+	queued wait.Bell
 
 	mu       sync.Mutex
 	outbox   []*pb.WatchRequest
@@ -60,7 +61,7 @@ func (c *conn) startWatch(v via, req *pb.WatchCreateRequest, deliver func([]*mvc
 	}
 	s := &watchStream{
 		sole:    v.proxied.Load(),
-		queued:  make(chan struct{}, 1),
+		queued:  make(wait.Bell, 1),
 		pending: map[int64]*watch{},
 		watches: map[int64]*watch{},
 		nextID:  firstWatchID,
@@ -71,7 +72,7 @@ func (c *conn) startWatch(v via, req *pb.WatchCreateRequest, deliver func([]*mvc
 	}
 	s.add(w, req)
 	v.watches = s
-	if !c.spawn(func() { s.fail(driver.NotApplied(v.translate(s.run(c, v)))) }) {
+	if !c.workers.Go(func() { s.fail(driver.NotApplied(v.translate(s.run(c, v)))) }) {
 		s.fail(errDisconnected)
 	}
 	return w
@@ -108,10 +109,7 @@ func (s span) unshared() span {
 // post queues a request, since sending may block. The caller holds s.mu.
 func (s *watchStream) post(req *pb.WatchRequest) {
 	s.outbox = append(s.outbox, req)
-	select {
-	case s.queued <- struct{}{}:
-	default:
-	}
+	s.queued.Ring()
 }
 
 func (s *watchStream) run(c *conn, v via) error {
@@ -121,7 +119,7 @@ func (s *watchStream) run(c *conn, v via) error {
 	if tooSlow.Stop(); err != nil {
 		return err
 	}
-	c.spawn(func() { s.sendAll(stream) })
+	c.workers.Go(func() { s.sendAll(stream) })
 	for {
 		resp, err := stream.Recv()
 		if err != nil {
@@ -220,12 +218,10 @@ func (s *watchStream) fail(err error) {
 
 // started waits for the server to set the watch up.
 func (w *watch) started(ctx context.Context) error {
-	select {
-	case <-w.created:
-		return w.err
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := wait.For(ctx, w.created); err != nil {
+		return err
 	}
+	return w.err
 }
 
 func (w *watch) stop() {

@@ -174,7 +174,7 @@ func TestDeniedTokenIsReplacedThoughTheCertificateMayBeNewToo(t *testing.T) {
 	cfg.Secret = func(context.Context, string) (string, error) { return current.Load().(string), nil }
 	c := p.connect(cfg)
 	p.heard(c)
-	c.currentLink().pool.first.Store(&login{at: time.Now().Add(-time.Hour)})
+	c.route.Current(c.ctx).pool.first.Store(&login{at: time.Now().Add(-time.Hour)})
 	current.Store("second")
 	p.heard(c)
 }

@@ -15,10 +15,10 @@ import (
 // holder, until that holder must have stopped.
 type amnesia struct {
 	everyLine quarantine.Period
+	version   quarantine.Mark
 
-	mu      sync.Mutex
-	version uint64 // the highest since the cluster last went back
-	byLine  map[string]*quarantine.Period
+	mu     sync.Mutex
+	byLine map[string]*quarantine.Period
 }
 
 func (a *amnesia) suspect(line string, timeout time.Duration) {
@@ -49,24 +49,12 @@ func (a *amnesia) err(line string) error { return cmp.Or(a.of(line).Err(), a.eve
 // change makes a write that surely changes its object. That gets a higher version than
 // all before it, unless the cluster's etcd has been wiped or restored.
 func (c *conn) change(ctx context.Context, r request) (*object, error) {
-	a := &c.amnesia
-	a.mu.Lock()
-	floor := a.version
-	a.mu.Unlock()
+	before := c.amnesia.version.Highest()
 	o, err := c.api.object(ctx, r)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		c.amnesia.version.Check(o.Version, before+1, func() { c.amnesia.everyLine.Extend(c.timeout) })
 	}
-	wentBack := o.Version <= floor
-	if wentBack {
-		a.everyLine.Extend(c.timeout)
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if wentBack || o.Version > a.version {
-		a.version = o.Version
-	}
-	return o, nil
+	return o, err
 }
 
 // noteLoss looks at a change of a line. Entries leave one by one, so if all have gone at once,

@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/hosts"
 	"github.com/coord/coord/internal/kit/onecluster"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // warmUp is how long after an outage a server's denials are doubted. One that is
@@ -36,8 +38,9 @@ type client struct {
 	access
 	ctx       context.Context
 	namespace string
-	patience  time.Duration            // bounds each request but a watch
-	calls     chan struct{}            // has an item for each call that counts against maxCalls
+	patience  time.Duration // bounds each request but a watch
+	calls     wait.Slots    // of the calls that count against maxCalls
+	route     hosts.Route[link]
 	date      atomic.Pointer[dateline] // of the last successful answer
 
 	clusters      *onecluster.Check
@@ -46,8 +49,6 @@ type client struct {
 	clones        sync.Map // has each onecluster.Host whose cluster is a copy of ours
 
 	mu         sync.Mutex
-	link       *link       // nil until needed
-	next       int         // the server of the next link
 	downAt     []time.Time // for each server, when a connection last failed
 	retryAfter time.Time   // as a server that is overloaded has asked
 }
@@ -65,39 +66,25 @@ func newClient(ctx context.Context, with access, namespace string, timeout time.
 	c := &client{
 		access: with, ctx: ctx, namespace: namespace,
 		patience: max(timeout, 5*time.Second),
-		calls:    make(chan struct{}, maxCalls),
+		calls:    make(wait.Slots, maxCalls),
 		downAt:   make([]time.Time, len(with.servers)),
 	}
 	c.clusters = onecluster.New(c.identify)
-	return c
-}
-
-func (c *client) currentLink() *link {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.link == nil {
-		ctx, cancel := context.WithCancel(c.ctx)
-		c.link = &link{server: c.next, pool: c.newPool(ctx, ""), ctx: ctx, cancel: cancel}
-		c.next = (c.next + 1) % len(c.servers)
+	c.route.Open = func(ctx context.Context, cancel context.CancelFunc, server int) *link {
+		return &link{server: server, pool: c.newPool(ctx, ""), ctx: ctx, cancel: cancel}
 	}
-	return c.link
+	return c
 }
 
 // drop ends a link's requests and watches. Later ones go to the next server.
 func (c *client) drop(k *link) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if k.cancel(); c.link == k {
-		c.link = nil
-	}
+	c.route.Leave(k, (k.server+1)%len(c.servers))
+	k.cancel()
 }
 
 // retire has later requests use new connections to the same server. Those under way have time to finish.
 func (c *client) retire(k *link) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.link == k {
-		c.link, c.next = nil, k.server
+	if c.route.Leave(k, k.server) {
 		time.AfterFunc(c.patience, k.cancel)
 	}
 }
@@ -118,7 +105,7 @@ func (c *client) linkFor(ctx context.Context, r request) (*link, error) {
 		return r.only, nil
 	}
 	for tries := 1; ; tries++ {
-		k := c.currentLink()
+		k := c.route.Current(c.ctx)
 		if err := c.admit(ctx, k, r.vital); err == nil || k.ctx.Err() == nil || tries >= len(c.servers) || ctx.Err() != nil {
 			return k, err
 		}
@@ -161,7 +148,7 @@ func (c *client) send(ctx context.Context, r request) (io.ReadCloser, error) {
 		case r.renews && denies(response.StatusCode) && denials < strayDenials:
 			_ = response.Body.Close()
 			denials++
-			if err := sleep(ctx, strayPause); err != nil {
+			if err := wait.Sleep(ctx, strayPause); err != nil {
 				return nil, driver.NotApplied(err)
 			}
 		default:
@@ -245,10 +232,10 @@ func (c *client) heed(k *link, r request, s status) error {
 // awaitRetryAfter leaves what room an overloaded server has to renewals.
 func (c *client) awaitRetryAfter(ctx context.Context, r request) error {
 	c.mu.Lock()
-	wait := time.Until(c.retryAfter)
+	pause := time.Until(c.retryAfter)
 	c.mu.Unlock()
-	if wait > 0 && !r.vital {
-		return sleep(ctx, wait)
+	if r.vital {
+		return ctx.Err()
 	}
-	return ctx.Err()
+	return wait.Sleep(ctx, pause)
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // Every write of a line is a compare-and-set, and a lease makes one at a time for each line.
@@ -122,7 +124,7 @@ func (l *lease) commit(ctx context.Context, m *mirror, path string, edits []*edi
 		var err error
 		if fresh {
 			conflicts++
-			err = sleep(ctx, backoff(time.Since(began), conflicts))
+			err = wait.Sleep(ctx, backoff(time.Since(began), conflicts))
 		}
 		if err == nil {
 			s, err = l.read(ctx, m.name)
@@ -179,7 +181,7 @@ func (l *lease) replaceLine(ctx context.Context, m *mirror, s *snapshot, next li
 	case overtaken(err):
 		return nil, err
 	case err != nil:
-		if !turnedAway(err) {
+		if driverr.InDoubt(err) {
 			m.doubt(version)
 		}
 		return nil, fmt.Errorf("write the line: %w", err)

@@ -9,21 +9,20 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/workers"
+	"github.com/coord/coord/internal/names"
 )
 
 // A leader of client-go's has no entry. Those who ask who holds are shown one at the head of the line.
 
-// foreignPrefix begins the Name of such an entry, and of no real one. Package move knows it too.
-const foreignPrefix = "/client-go/"
-
-func isForeign(e driver.Entry) bool { return strings.HasPrefix(e.Name, foreignPrefix) }
+func isForeign(e driver.Entry) bool { return strings.HasPrefix(e.Name, names.ClientGoPrefix) }
 
 // term names the holder of a Lease. It stays the same while that renews, and is empty if o is nil.
 func (o *object) term() string {
 	if o == nil {
 		return ""
 	}
-	return foreignPrefix + strconv.Itoa(int(o.Spec.Transitions)) + "/" + o.holder()
+	return names.ClientGoPrefix + strconv.Itoa(int(o.Spec.Transitions)) + "/" + o.holder()
 }
 
 // leaderEntry counts the leaders of a Lease for a token, since its version changes with each renewal.
@@ -51,16 +50,14 @@ func (l *lease) withLeader(o *object, entries []driver.EntryInfo) []driver.Entry
 // readWithLeader reads a line and its path's Lease in one round trip.
 func (l *lease) readWithLeader(ctx context.Context, path string) ([]driver.EntryInfo, error) {
 	var native *object
-	unread := make(chan error, 1)
-	go func() {
-		var err error
+	looked := workers.Beside(func() (err error) {
 		if name := l.leaseAt(path); name != "" {
 			native, err = l.api.find(ctx, getting(name))
 		}
-		unread <- err
-	}()
+		return err
+	})
 	s, err := l.read(ctx, l.lineName(path))
-	if err := cmp.Or(<-unread, err); err != nil {
+	if err := cmp.Or(looked(), err); err != nil {
 		return nil, err
 	}
 	return l.withLeader(native, s.line.infos()), nil
@@ -73,7 +70,7 @@ func (l *lease) watchLeader(ctx context.Context, name string, also driver.Signal
 		return nil, err
 	}
 	signal := make(chan struct{})
-	if !l.spawn(func() {
+	if !l.workers.Go(func() {
 		defer close(signal)
 		l.awaitLeaderChange(ctx, name, base.object, changed, also)
 	}) {

@@ -27,11 +27,11 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 func init() {
@@ -130,7 +130,7 @@ func connect(cfg driver.Config, with access, opts Options) (driver.Conn, error) 
 		return nil, fmt.Errorf("with native locks a path is the name of a Lease, so there can be no namespace %q inside the Kubernetes namespace", cfg.Namespace)
 	}
 	c := &conn{namespace: cfg.Namespace, timeout: cfg.SessionTimeout, native: opts.NativeLocks, log: cfg.Logger}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.workers, c.ctx = workers.New()
 	c.api = newClient(c.ctx, with, opts.Namespace, cfg.SessionTimeout)
 	return c, nil
 }
@@ -146,39 +146,15 @@ type conn struct {
 	seen      sightings
 	amnesia   amnesia
 
-	mu      sync.Mutex // keeps spawn apart from Close
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
-}
-
-// spawn starts a goroutine that ends with c.ctx, unless that has ended.
-func (c *conn) spawn(f func()) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return false
-	}
-	c.workers.Go(f)
-	return true
+	ctx     context.Context // ends at Close
+	workers *workers.Group
 }
 
 func (c *conn) Close() error {
-	c.mu.Lock()
-	c.cancel()
-	c.mu.Unlock()
+	c.workers.Close()
 	c.api.clusters.Close()
-	c.workers.Wait()
 	for _, token := range c.api.tokens {
 		token.Close()
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 // A leader of client-go's holds the Lease NAME, and is in no line. An entry at "/NAME" that
@@ -37,9 +39,7 @@ func (l *lease) lookForLeader(ctx context.Context, name string) (result func() e
 	if name == "" {
 		return func() error { return nil }
 	}
-	found := make(chan error, 1)
-	go func() { found <- l.checkNoLeader(ctx, name) }()
-	return func() error { return <-found }
+	return workers.Beside(func() error { return l.checkNoLeader(ctx, name) })
 }
 
 // watchForLeader is lookForLeader for the end of a wait. Its result makes no request while a
@@ -50,12 +50,8 @@ func (l *lease) watchForLeader(ctx context.Context, name string) (result func() 
 	}
 	m, w, done := l.follow(name)
 	return func() error {
-		select {
-		case <-w.ended:
-		default:
-			if s, _ := m.current(); !s.object.hasLeader() {
-				return nil
-			}
+		if s, _ := m.current(); !wait.Closed(w.ended) && !s.object.hasLeader() {
+			return nil
 		}
 		return l.checkNoLeader(ctx, name)
 	}, done

@@ -7,11 +7,12 @@ import (
 	"errors"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/fanout"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 // If one of these went missing, the suite would only skip its cases.
@@ -38,6 +39,7 @@ type lease struct {
 	renewed  atomic.Pointer[time.Time] // when the last renewal that counted was sent
 	cutOff   bool                      // the last renewal failed; used by Renew
 	mirrors  mirrors
+	watches  fanout.Shared[*mirror, *watch]
 	crowd    crowd
 
 	alive context.Context // ends when the lease is closed or known to have ended
@@ -57,8 +59,9 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	}
 	l := &lease{conn: c, session: session}
 	l.mirrors = mirrors{session: session, onLoss: l.outwaitLost, byName: map[string]*mirror{}}
+	l.watches.Linger = linger
 	l.alive, l.end = context.WithCancel(c.ctx)
-	c.spawn(l.keepTidy)
+	c.workers.Go(l.keepTidy)
 	if c.native {
 		return &nativeLease{lease: l, claims: map[string]claim{}}, nil
 	}
@@ -120,27 +123,10 @@ func (l *lease) Close(ctx context.Context) error {
 	if err := l.api.remove(ctx, deleting(l.session, 0).asVital()); err != nil {
 		return err
 	}
-	return inParallel(l.mirrors.occupied(), func(name string) error {
+	return workers.Each(l.mirrors.occupied(), parallelCalls, func(_ int, name string) error {
 		return l.purge(ctx, name, func(e entry) bool { return e.Session == l.session })
 	})
 }
 
+// parallelCalls bounds the requests that one renewal or close has under way.
 const parallelCalls = 16
-
-// inParallel calls f for each item, a few at a time, and returns the first error.
-func inParallel[T any](items []T, f func(T) error) error {
-	var calls sync.WaitGroup
-	slots, failures := make(chan struct{}, parallelCalls), make(chan error, len(items))
-	for _, item := range items {
-		slots <- struct{}{}
-		calls.Go(func() {
-			defer func() { <-slots }()
-			if err := f(item); err != nil {
-				failures <- err
-			}
-		})
-	}
-	calls.Wait()
-	close(failures)
-	return <-failures
-}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A snapshot is an object as it was at one moment. It never changes.
@@ -36,8 +37,7 @@ type mirror struct {
 
 	mu         sync.Mutex
 	latest     *snapshot
-	changed    chan struct{} // closed and replaced by each change
-	watch      *watch        // or nil
+	changes    wait.Changes
 	riders     []*edit
 	wanted     map[string]bool // the ids of the entries that the lease has joined with, and not begun to remove
 	unanswered uint64          // the version at which a write may yet be applied
@@ -46,7 +46,7 @@ type mirror struct {
 func (m *mirror) current() (*snapshot, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.latest, m.changed
+	return m.latest, m.changes.Next()
 }
 
 // learn keeps a snapshot unless it has a later one. If before is what it had when the request
@@ -58,7 +58,7 @@ func (m *mirror) learn(s, before *snapshot) {
 	if old == before || s.asOf > old.asOf || s.asOf == old.asOf && s.object == nil {
 		if m.latest = s; s.object.version() != old.object.version() {
 			m.noteLoss(old.line, s.line)
-			m.signal()
+			m.changes.Announce()
 		}
 	}
 }
@@ -86,12 +86,6 @@ func (m *mirror) giveUp(doomed func(entry) bool) {
 			delete(m.wanted, e.ID)
 		}
 	}
-}
-
-// signal wakes those who wait for a change. The caller holds m.mu.
-func (m *mirror) signal() {
-	close(m.changed)
-	m.changed = make(chan struct{})
 }
 
 // occupiedBy reports whether a session has an entry in the line, or may yet get one.
@@ -127,7 +121,7 @@ func (t *mirrors) use(name string) (m *mirror, done func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if m = t.byName[name]; m == nil {
-		m = &mirror{name: name, turn: make(chan struct{}, 1), latest: &snapshot{}, changed: make(chan struct{}), onLoss: t.onLoss, wanted: map[string]bool{}}
+		m = &mirror{name: name, turn: make(chan struct{}, 1), latest: &snapshot{}, onLoss: t.onLoss, wanted: map[string]bool{}}
 		t.byName[name] = m
 	}
 	m.users++
@@ -140,20 +134,11 @@ func (t *mirrors) use(name string) (m *mirror, done func()) {
 	}
 }
 
-// watched returns an object's mirror if that has a watch, or else nil.
-func (t *mirrors) watched(name string) *mirror {
+// find returns an object's mirror, or nil if there is none.
+func (t *mirrors) find(name string) *mirror {
 	t.mu.Lock()
-	m := t.byName[name]
-	t.mu.Unlock()
-	if m == nil {
-		return nil
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.watch == nil {
-		return nil
-	}
-	return m
+	defer t.mu.Unlock()
+	return t.byName[name]
 }
 
 // occupied names the lines that the session occupies, or is writing.

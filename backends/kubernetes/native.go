@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 // holderPrefix and an entry's name make the identity under which it holds a native Lease.
@@ -161,7 +162,7 @@ func (n *nativeLease) Renew(ctx context.Context) (time.Time, error) {
 	if err != nil {
 		return since, err
 	}
-	return since, inParallel(n.allClaims(), func(c claim) error {
+	return since, workers.Each(n.allClaims(), parallelCalls, func(_ int, c claim) error {
 		if n.evicted(ctx, c) {
 			return n.release(ctx, c, request.asRenewal)
 		}
@@ -224,6 +225,6 @@ func (n *nativeLease) Leave(ctx context.Context, path string, e driver.Entry) er
 
 func (n *nativeLease) Close(ctx context.Context) error {
 	n.end()
-	err := inParallel(n.allClaims(), func(c claim) error { return n.release(ctx, c, request.asVital) })
+	err := workers.Each(n.allClaims(), parallelCalls, func(_ int, c claim) error { return n.release(ctx, c, request.asVital) })
 	return cmp.Or(err, n.lease.Close(ctx))
 }

@@ -7,6 +7,10 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/fanout"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 const (
@@ -22,7 +26,6 @@ const (
 // An overview is one round of a watch of the whole Kubernetes namespace. It feeds every mirror that is watched.
 type overview struct {
 	*watch
-	riders int // guarded by crowd.mu
 
 	mu       sync.Mutex
 	position uint64            // it has taken in every change up to this version
@@ -31,11 +34,12 @@ type overview struct {
 
 // A crowd counts a lease's watches, and has their overview.
 type crowd struct {
+	overview fanout.Shared[struct{}, *overview]
+
 	mu       sync.Mutex
 	watches  int
 	until    time.Time // watches that broke together are still a crowd when they come back one by one
-	current  *overview // or nil
-	failedAt time.Time
+	failedAt time.Time // when an overview last failed
 }
 
 // count notes that a watch has begun or, with -1, ended.
@@ -48,54 +52,41 @@ func (c *crowd) count(change int, memory time.Duration) {
 	c.watches += change
 }
 
-// joinOverview returns nil while the lease has few watches. Otherwise the caller calls leaveOverview once.
-func (l *lease) joinOverview() *overview {
-	c := &l.crowd
+// isLarge reports whether the lease's watches are to share an overview.
+func (c *crowd) isLarge() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.watches <= maxWatches && time.Now().After(c.until) {
-		return nil
-	}
-	if c.current == nil {
-		ctx, stop := context.WithCancel(l.alive)
-		o, pause := &overview{watch: newWatch(stop), versions: map[string]uint64{}}, overviewPause-time.Since(c.failedAt)
-		if !l.spawn(func() { l.endOverview(o, l.runOverview(ctx, o, pause)) }) {
-			stop()
-			return nil
-		}
-		c.current = o
-	}
-	c.current.riders++
-	return c.current
+	return c.watches > maxWatches || time.Now().Before(c.until)
 }
 
-func (l *lease) leaveOverview(o *overview) {
-	c := &l.crowd
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if o.riders--; o.riders == 0 && c.current == o {
-		c.current = nil
-		o.stop()
+// joinOverview starts an overview if none is running. The caller calls done once.
+func (l *lease) joinOverview() (_ *overview, done func()) {
+	o, first, done := l.crowd.overview.Use(l.alive, struct{}{}, func(ctx context.Context, stop context.CancelCauseFunc) *overview {
+		return &overview{watch: newWatch(ctx, stop), versions: map[string]uint64{}}
+	})
+	if first && !l.workers.Go(func() { l.crowd.end(o, l.runOverview(o.ctx, o)) }) {
+		l.crowd.end(o, driver.ErrLeaseGone)
 	}
+	return o, done
 }
 
-func (l *lease) endOverview(o *overview, err error) {
-	c := &l.crowd
+func (c *crowd) end(o *overview, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.current == o {
-		if c.current = nil; err != nil {
-			c.failedAt = time.Now()
-		}
+	if err != nil && o.ctx.Err() == nil {
+		c.failedAt = time.Now()
 	}
-	o.stop()
+	o.stop(err)
 	o.err = err
 	close(o.ended)
 }
 
 // runOverview returns nil when its round is over.
-func (l *lease) runOverview(ctx context.Context, o *overview, pause time.Duration) error {
-	if err := sleep(ctx, pause); err != nil {
+func (l *lease) runOverview(ctx context.Context, o *overview) error {
+	l.crowd.mu.Lock()
+	pause := overviewPause - time.Since(l.crowd.failedAt)
+	l.crowd.mu.Unlock()
+	if err := wait.Sleep(ctx, pause); err != nil {
 		return err
 	}
 	err := l.api.listAll(ctx, notSessions, func(p page) error {
@@ -116,7 +107,7 @@ func (l *lease) runOverview(ctx context.Context, o *overview, pause time.Duratio
 			return errNotAnAPIServer
 		}
 		o.note(changed, e.Type == "DELETED") // First, or a mirror that is watched only from now on could miss it.
-		if m := l.mirrors.watched(changed.Name); m != nil {
+		if m := l.mirrors.find(changed.Name); l.watches.Has(m) {
 			return m.hear(e)
 		}
 		return nil
@@ -132,8 +123,9 @@ func (o *overview) note(changed object, deleted bool) {
 }
 
 // ride is a round of a mirror's watch, by way of an overview. It makes a request only if the two disagree.
-func (l *lease) ride(ctx context.Context, o *overview, m *mirror, first bool, started func()) error {
-	defer l.leaveOverview(o)
+func (l *lease) ride(ctx context.Context, m *mirror, first bool, started func()) error {
+	o, done := l.joinOverview()
+	defer done()
 	select {
 	case <-o.started:
 	case <-o.ended:
@@ -155,10 +147,8 @@ func (l *lease) ride(ctx context.Context, o *overview, m *mirror, first bool, st
 		m.wake()
 	}
 	started()
-	select {
-	case <-o.ended:
-		return o.err
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := wait.For(ctx, o.ended); err != nil {
+		return err
 	}
+	return o.err
 }

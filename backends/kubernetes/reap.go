@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // inspect is look, if that is due.
@@ -37,7 +38,7 @@ func (l *lease) look(ctx context.Context, session string, timeout time.Duration)
 		return s, nil
 	}
 	// Safety: a renewal since then has changed the version. The entries go only after the session.
-	switch err := l.api.remove(ctx, deleting(session, s.version)); {
+	switch err := l.api.remove(ctx, deleting(session, s.Pulse)); {
 	case errors.Is(err, errConflict):
 		return s, nil
 	case err != nil:
@@ -86,14 +87,14 @@ func (l *lease) startPatrol(ctx context.Context, s *snapshot, awaited line) {
 	if !slices.ContainsFunc(awaited, func(e entry) bool { return e.Session != l.session }) {
 		return
 	}
-	l.spawn(func() {
+	l.workers.Go(func() {
 		for {
-			wait, err := l.patrol(s, awaited)
+			pause, err := l.patrol(s, awaited)
 			if err != nil && l.alive.Err() == nil {
 				l.log.Debug("coord: cannot look for dead sessions", slog.Any("error", err))
 			}
 			select {
-			case <-time.After(wait):
+			case <-time.After(pause):
 			case <-ctx.Done():
 				return
 			case <-l.alive.Done():
@@ -127,7 +128,7 @@ func (l *lease) outwait(ctx context.Context, sessions timeouts, line string) (ce
 	suspects, err := l.inspectAll(ctx, sessions)
 	maps.DeleteFunc(suspects, func(_ string, s sighting) bool { return !s.overdue() })
 	for open := maps.Clone(suspects); err == nil; {
-		maps.DeleteFunc(open, func(session string, s sighting) bool { return s.gone || s.version != suspects[session].version })
+		maps.DeleteFunc(open, func(session string, s sighting) bool { return s.gone || s.Pulse != suspects[session].Pulse })
 		pause := l.api.patience
 		if line != "" && open.any(func(s sighting) bool { return s.absent }) {
 			pause, err = closingPause, l.dropThoseThatLeft(ctx, line, open)
@@ -135,7 +136,7 @@ func (l *lease) outwait(ctx context.Context, sessions timeouts, line string) (ce
 		if err != nil || len(open) == 0 {
 			break
 		}
-		if err = sleep(ctx, open.untilNextLook(pause)); err != nil {
+		if err = wait.Sleep(ctx, open.untilNextLook(pause)); err != nil {
 			break
 		}
 		maps.DeleteFunc(sessions, func(session string, _ time.Duration) bool { _, ok := open[session]; return !ok })

@@ -125,12 +125,10 @@ func (c *client) call(ctx context.Context, r request) (answer []byte, err error)
 	ctx, cancel := context.WithTimeout(ctx, c.patience)
 	defer cancel()
 	if !r.vital && r.only == nil {
-		select {
-		case c.calls <- struct{}{}:
-			defer func() { <-c.calls }()
-		case <-ctx.Done():
-			return nil, driver.NotApplied(ctx.Err())
+		if err := c.calls.Take(ctx); err != nil {
+			return nil, driver.NotApplied(err)
 		}
+		defer c.calls.Free()
 	}
 	body, err := c.send(ctx, r)
 	if err == nil {

@@ -5,36 +5,33 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/coord/coord/internal/kit/reap"
 )
 
 // A sighting is what a client has seen of a Lease that someone else renews.
 type sighting struct {
-	absent  bool // its object has gone
-	gone    bool // and its holder has stopped
-	version uint64
-	timeout time.Duration
+	reap.Vigil[uint64] // whose pulse is the version of the object
+
+	absent  bool      // its object has gone
+	gone    bool      // and its holder has stopped
 	renewed time.Time // by its holder's clock, and so only a hint
-	since   time.Time // when this version was first seen
-	looked  time.Time // when it was last
+	looked  time.Time // when it was last read
 }
 
-// left is how long its holder may still rely on this version.
-//
-// Safety: the holder counts from before it sent the renewal, and this from after that
-// was seen, by this process's monotonic clock. No other clock ends a lease.
-func (s sighting) left() time.Duration { return s.timeout - time.Since(s.since) }
+func (s sighting) left() time.Duration { return s.Left(time.Now()) }
 
 // overdue reports whether it looks dead by any clock.
 func (s sighting) overdue() bool {
-	return s.absent || s.left() <= 0 || time.Since(s.renewed) > s.timeout
+	return s.absent || s.left() <= 0 || time.Since(s.renewed) > s.Timeout
 }
 
 // ailing reports whether it has missed a renewal or two.
-func (s sighting) ailing() bool { return s.overdue() || s.left() < s.timeout/2 }
+func (s sighting) ailing() bool { return s.overdue() || s.left() < s.Timeout/2 }
 
 // untilNextLook is not above zero for one that was never seen.
 func (s sighting) untilNextLook() time.Duration {
-	return min(s.timeout/4-time.Since(s.looked), s.left())
+	return min(s.Timeout/4-time.Since(s.looked), s.left())
 }
 
 // sightings are by the object's name. They outlast the calls that make them, which are often brief.
@@ -54,12 +51,14 @@ func (t *sightings) note(name string, o *object) sighting {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.byName[name]
-	switch {
-	case o == nil:
-		s = sighting{absent: true, gone: true}
-	case o.Version != s.version || s.absent:
-		s = sighting{version: o.Version, timeout: time.Duration(max(o.Spec.Seconds, 1)) * time.Second, renewed: o.Spec.Renewed.Time, since: time.Now()}
+	if o == nil {
+		return t.keep(name, sighting{absent: true, gone: true})
 	}
+	if s.absent {
+		s = sighting{}
+	}
+	s.Saw(o.Version, time.Duration(max(o.Spec.Seconds, 1))*time.Second, time.Now())
+	s.renewed = o.Spec.Renewed.Time
 	return t.keep(name, s)
 }
 
@@ -72,9 +71,9 @@ func (t *sightings) noteAbsent(name string, timeout time.Duration) sighting {
 	defer t.mu.Unlock()
 	s := t.byName[name]
 	if !s.absent {
-		reaped := s.looked.Sub(s.since) > s.timeout/3 && time.Since(s.looked) < s.timeout/2
-		if s.absent, s.timeout = true, cmp.Or(s.timeout, timeout); !reaped {
-			s.since = time.Now()
+		reaped := s.looked.Sub(s.Since) > s.Timeout/3 && time.Since(s.looked) < s.Timeout/2
+		if s.absent, s.Timeout = true, cmp.Or(s.Timeout, timeout); !reaped {
+			s.Since = time.Now()
 		}
 	}
 	s.gone = s.left() <= 0
@@ -94,5 +93,5 @@ func (t *sightings) keep(name string, s sighting) sighting {
 func (t *sightings) forget(before time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.byName, func(_ string, s sighting) bool { return before.Sub(s.looked) > 2*s.timeout })
+	maps.DeleteFunc(t.byName, func(_ string, s sighting) bool { return before.Sub(s.looked) > 2*s.Timeout })
 }

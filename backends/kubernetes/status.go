@@ -23,11 +23,6 @@ var (
 // overtaken reports whether a write failed because the object is no longer as it was read.
 func overtaken(err error) bool { return errors.Is(err, errConflict) || errors.Is(err, errAbsent) }
 
-// turnedAway reports whether a request that has failed surely took no effect.
-func turnedAway(err error) bool {
-	return errors.Is(err, driver.ErrUnavailable) || errors.Is(err, driver.ErrDenied) || errors.Is(err, driver.ErrRefused)
-}
-
 // A status is a refusal. One that is not the API server's own has only its Code.
 type status struct {
 	Kind    string `json:"kind"`

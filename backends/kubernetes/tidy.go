@@ -8,13 +8,15 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 const maxTidyPeriod = time.Hour
 
 // keepTidy removes what dead sessions have left where nobody waits, in the whole Kubernetes namespace.
 func (l *lease) keepTidy() {
-	for period := l.api.patience; sleep(l.alive, period/2+rand.N(period)) == nil; {
+	for period := l.api.patience; wait.Sleep(l.alive, period/2+rand.N(period)) == nil; {
 		began := time.Now()
 		found, err := l.takeStock(l.alive)
 		if err == nil {
@@ -55,7 +57,7 @@ func (l *lease) takeStock(ctx context.Context) (stock, error) {
 func (l *lease) tidy(ctx context.Context, found stock) error {
 	sessions := timeouts{}
 	for name, s := range found.sessions {
-		sessions[name] = s.timeout
+		sessions[name] = s.Timeout
 	}
 	for _, ln := range found.lines {
 		maps.Copy(sessions, ln.sessions())

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/fanout"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // linger is how long a watch outlasts its last follower, so that the next needs no request.
@@ -17,71 +19,37 @@ const linger = time.Second
 
 // A watch keeps a mirror up to date. A lease's calls share one for each object.
 type watch struct {
-	stop    context.CancelFunc
+	ctx     context.Context
+	stop    context.CancelCauseFunc
 	started chan struct{} // closed once the server has accepted it
 	ended   chan struct{} // closed once err is set
 	err     error
-
-	// Guarded by mirror.mu.
-	followers int
-	idle      *time.Timer
 }
 
-func newWatch(stop context.CancelFunc) *watch {
-	return &watch{stop: stop, started: make(chan struct{}), ended: make(chan struct{})}
+func newWatch(ctx context.Context, stop context.CancelCauseFunc) *watch {
+	return &watch{ctx: ctx, stop: stop, started: make(chan struct{}), ended: make(chan struct{})}
 }
 
 // follow returns an object's mirror, and its watch. The caller calls done once.
 func (l *lease) follow(name string) (_ *mirror, _ *watch, done func()) {
 	m, unuse := l.mirrors.use(name)
-	m.mu.Lock()
-	w := m.watch
-	var ctx context.Context
-	if w == nil {
-		var stop context.CancelFunc
-		ctx, stop = context.WithCancel(l.alive)
-		w = newWatch(stop)
-		m.watch = w
-	}
-	w.followers++
-	m.mu.Unlock()
-
-	if ctx != nil && !l.spawn(func() { m.endWatch(w, l.runWatch(ctx, name, w)) }) {
+	w, first, unfollow := l.watches.Use(l.alive, m, newWatch)
+	if first && !l.workers.Go(func() { m.endWatch(w, l.runWatch(w.ctx, name, w)) }) {
 		m.endWatch(w, driver.ErrLeaseGone)
 	}
 	return m, w, func() {
-		m.unfollow(w)
+		unfollow()
 		unuse()
 	}
-}
-
-func (m *mirror) unfollow(w *watch) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if w.followers--; w.followers > 0 {
-		return
-	}
-	if w.idle != nil {
-		w.idle.Stop()
-	}
-	w.idle = time.AfterFunc(linger, func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if w.followers == 0 && m.watch == w {
-			m.watch = nil
-			w.stop()
-		}
-	})
 }
 
 func (m *mirror) endWatch(w *watch, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	w.stop()
+	w.stop(err)
 	w.err = driver.NotApplied(err)
-	if close(w.ended); m.watch == w {
-		m.watch = nil
-		m.signal()
+	if close(w.ended); !errors.Is(context.Cause(w.ctx), fanout.ErrUnused) { // Otherwise those who wait have a later watch.
+		m.changes.Announce()
 	}
 }
 
@@ -93,8 +61,8 @@ func (l *lease) runWatch(ctx context.Context, name string, w *watch) (err error)
 	defer l.crowd.count(-1, l.api.patience)
 	started := sync.OnceFunc(func() { close(w.started) })
 	for first := true; ctx.Err() == nil; first = false {
-		if o := l.joinOverview(); o != nil {
-			err = l.ride(ctx, o, m, first, started)
+		if l.crowd.isLarge() {
+			err = l.ride(ctx, m, first, started)
 		} else {
 			err = l.watchAlone(ctx, m, first, started)
 		}
@@ -146,7 +114,7 @@ func (l *lease) relist(ctx context.Context, m *mirror) (*snapshot, error) {
 func (m *mirror) wake() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.signal()
+	m.changes.Announce()
 }
 
 // An event is one message of a watch.
@@ -238,12 +206,10 @@ func (l *lease) signalOf(ctx context.Context, name string) (*snapshot, driver.Si
 		return nil, nil, ctx.Err()
 	}
 	s, changed := m.current()
-	select {
-	case <-w.ended:
+	if wait.Closed(w.ended) {
 		done()
 		return nil, nil, w.err
-	default:
-		context.AfterFunc(ctx, done)
-		return s, changed, nil
 	}
+	context.AfterFunc(ctx, done)
+	return s, changed, nil
 }

@@ -106,7 +106,7 @@ func (s *store) deleteKey(key string) {
 
 // count tells a key's ancestors that it has come or gone.
 func (s *store) count(key string, change int) {
-	s.publish(topic{aboutSubtree, names.Dir(key)})
+	s.watches.Publish(topic{aboutSubtree, names.Dir(key)})
 	for key != "/" {
 		parent, name := names.Split(key)
 		dir := names.Dir(parent)
@@ -119,7 +119,7 @@ func (s *store) count(key string, change int) {
 		if len(s.below[dir]) == 0 {
 			delete(s.below, dir)
 		}
-		s.publish(topic{aboutSubtree, dir})
+		s.watches.Publish(topic{aboutSubtree, dir})
 		key = parent
 	}
 }

@@ -3,28 +3,30 @@ package memory
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"math"
 	"strconv"
 	"time"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 type lease struct {
 	*kvtree.Tree
 	*conn
+	id     string
 	notify func(error)
 
 	// Guarded by store.mu.
-	expiry  *time.Timer
-	ended   bool
-	watches map[*watch]struct{}
-	minTry  map[string]int // by entry ID, to refuse joins that arrive late
+	expiry *time.Timer
+	ended  bool
+	minTry map[string]int // by entry ID, to refuse joins that arrive late
 }
 
 func newLease(c *conn, notify func(error)) *lease {
-	l := &lease{conn: c, notify: notify, watches: map[*watch]struct{}{}, minTry: map[string]int{}}
+	l := &lease{conn: c, notify: notify, id: rand.Text(), minTry: map[string]int{}}
 	l.Tree = kvtree.New(keys{l})
 	l.expiry = time.AfterFunc(c.timeout, l.expire)
 	return l
@@ -77,7 +79,7 @@ func (l *lease) end() {
 	l.ended = true
 	l.expiry.Stop()
 	delete(l.leases, l)
-	fireAll(l.watches)
+	l.store.interrupt(l)
 	for _, e := range l.store.byName {
 		if e.owner == l {
 			l.store.remove(e)
@@ -187,10 +189,8 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 		if err != nil || left != nil {
 			return left, err
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := wait.For(ctx, changed); err != nil {
+			return nil, err
 		}
 	}
 }
@@ -218,7 +218,7 @@ func (l *lease) withEntry(path, name string, request func(*entry)) error {
 func (l *lease) SetEntryData(_ context.Context, path string, e driver.Entry, data []byte) error {
 	return l.withEntry(path, e.Name, func(e *entry) {
 		e.Data = bytes.Clone(data)
-		l.store.publish(topic{aboutEntry, e.Name})
+		l.store.watches.Publish(topic{aboutEntry, e.Name})
 	})
 }
 

@@ -148,7 +148,7 @@ func (c *conn) setDown(down error) {
 	c.store.mu.Lock()
 	c.down = down
 	for l := range c.leases {
-		fireAll(l.watches)
+		l.store.interrupt(l)
 	}
 	c.store.mu.Unlock()
 	for _, l := range c.openLeases() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/fanout"
 	"github.com/coord/coord/internal/kit/kvtree"
 )
 
@@ -20,7 +21,7 @@ type store struct {
 	byName, byID map[string]*entry
 	keys         map[string]*record
 	below        map[string]map[string]int // by directory and name, the number of keys
-	watches      map[topic]map[*watch]struct{}
+	watches      fanout.Listeners[topic]
 	followers    map[*follower]struct{}
 }
 
@@ -46,7 +47,6 @@ func newStore() *store {
 		byID:      map[string]*entry{},
 		keys:      map[string]*record{},
 		below:     map[string]map[string]int{},
-		watches:   map[topic]map[*watch]struct{}{},
 		followers: map[*follower]struct{}{},
 	}
 }
@@ -62,7 +62,7 @@ func (s *store) insert(e, beside *entry) {
 		line.MoveAfter(e.at, beside.at)
 	}
 	s.byName[e.Name], s.byID[e.ID] = e, e
-	s.publish(topic{aboutLine, e.path})
+	s.watches.Publish(topic{aboutLine, e.path})
 }
 
 func (s *store) remove(e *entry) {
@@ -72,8 +72,8 @@ func (s *store) remove(e *entry) {
 	}
 	delete(s.byName, e.Name)
 	delete(s.byID, e.ID)
-	s.publish(topic{aboutEntry, e.Name})
-	s.publish(topic{aboutLine, e.path})
+	s.watches.Publish(topic{aboutEntry, e.Name})
+	s.watches.Publish(topic{aboutLine, e.path})
 }
 
 func (s *store) line(path string) iter.Seq[*entry] {
@@ -104,51 +104,34 @@ const (
 	aboutEntry
 	aboutKey
 	aboutSubtree
-	aboutFollowed
+	aboutLease // its end, or a break in its connection
 )
 
-// A watch fires once.
-type watch struct {
-	fire func()
-	end  func()
-}
-
-func (s *store) watch(ctx context.Context, owner *lease, fire func(), topics ...topic) {
-	w := &watch{fire: fire}
+// watch calls fire at the first change of a topic, or as soon as the owner could miss one. It ends with ctx.
+func (s *store) watch(ctx context.Context, owner *lease, fire func(), topics ...topic) driver.Signal {
+	w := s.watches.Listen(append(topics, topic{aboutLease, owner.id})...)
 	stop := context.AfterFunc(ctx, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		w.end()
+		s.watches.Remove(w)
 	})
-	w.end = func() {
+	w.Then = func() {
 		stop()
-		delete(owner.watches, w)
-		for _, t := range topics {
-			if delete(s.watches[t], w); len(s.watches[t]) == 0 {
-				delete(s.watches, t)
-			}
-		}
+		fire()
 	}
-	owner.watches[w] = struct{}{}
-	for _, t := range topics {
-		if s.watches[t] == nil {
-			s.watches[t] = map[*watch]struct{}{}
-		}
-		s.watches[t][w] = struct{}{}
-	}
+	return w.Fired
 }
 
 func (s *store) signal(ctx context.Context, owner *lease, topics ...topic) driver.Signal {
-	signal := make(chan struct{})
-	s.watch(ctx, owner, func() { close(signal) }, topics...)
-	return signal
+	return s.watch(ctx, owner, func() {}, topics...)
 }
 
-func (s *store) publish(t topic) { fireAll(s.watches[t]) }
-
-func fireAll(watches map[*watch]struct{}) {
-	for w := range watches {
-		w.end()
-		w.fire()
+// interrupt wakes all that wait on behalf of a lease.
+func (s *store) interrupt(l *lease) {
+	s.watches.Publish(topic{aboutLease, l.id})
+	for f := range s.followers {
+		if f.owner == l {
+			f.changed.Add(nil)
+		}
 	}
 }

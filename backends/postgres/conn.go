@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 // A conn owns a session's links and goroutines.
@@ -29,9 +30,7 @@ type conn struct {
 	askedForUpgrade atomic.Bool
 
 	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	closing sync.RWMutex
-	workers sync.WaitGroup
+	workers *workers.Group
 }
 
 // newConn takes a function that returns a new configuration each time, with its files as they are then.
@@ -53,7 +52,7 @@ func connOn(d *dialer, cfg driver.Config) *conn {
 	c.renewals = &pool{conn: c, dial: c.dialForRenewals}
 	// One timeout after an outage, each session that has outlived it has its links again.
 	c.work = &pool{conn: c, dial: c.dialForWork, thrift: c.timeout}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.workers, c.ctx = workers.New()
 	return c
 }
 
@@ -74,7 +73,7 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	if err != nil {
 		return nil, driver.NotApplied(err)
 	}
-	l := &lease{conn: c, id: rand.Text(), inLine: map[string]struct{}{}, gate: gate{turn: make(chan struct{}, 1)}}
+	l := &lease{conn: c, id: rand.Text(), gate: gate{turn: make(wait.Slots, 1)}}
 	l.revision.Store(int64(found.Revision))
 	if err := c.exec(ctx, "CALL coord.open_lease($1, $2, $3)", l.id, []byte(c.namespace), c.timeout); err != nil {
 		return nil, err
@@ -82,17 +81,14 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	var alive context.Context
 	alive, l.stop = context.WithCancel(c.ctx)
 	l.watcher = newWatcher(c, found.Salt)
-	c.spawn(func() { l.watcher.run(alive) })
-	c.spawn(func() { l.patrol(alive) })
-	c.spawn(func() { l.keepUp(alive) })
+	c.workers.Go(func() { l.watcher.run(alive) })
+	c.workers.Go(func() { l.patrol(alive) })
+	c.workers.Go(func() { l.keepUp(alive) })
 	return l, nil
 }
 
 func (c *conn) Close() error {
-	c.closing.Lock()
-	c.cancel()
-	c.closing.Unlock()
-	c.workers.Wait()
+	c.workers.Close()
 	c.dialer.clusters.Close()
 	c.closeIdle()
 	return nil
@@ -101,17 +97,6 @@ func (c *conn) Close() error {
 func (c *conn) closeIdle() {
 	c.work.closeIdle()
 	c.renewals.closeIdle()
-}
-
-// spawn starts a goroutine that Close waits for, unless Close has begun.
-func (c *conn) spawn(work func()) bool {
-	c.closing.RLock()
-	defer c.closing.RUnlock()
-	if c.ctx.Err() != nil {
-		return false
-	}
-	c.workers.Go(work)
-	return true
 }
 
 // patience is how long a request waits for a silent server, unless its caller says.
@@ -150,15 +135,4 @@ func (c *conn) path(key []byte) string {
 		return "/"
 	}
 	return string(key[len(c.namespace):])
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return ctx.Err()
-	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/hosts"
 	"github.com/coord/coord/internal/kit/onecluster"
 )
 
@@ -40,30 +41,29 @@ func newDialer(first *pgx.ConnConfig, current func() *pgx.ConnConfig, cfg driver
 
 // dial returns a link, or an error that says that nothing was sent.
 func (d *dialer) dial(ctx context.Context) (*link, error) {
-	first := int(d.first.Load())
-	k, failures := race(ctx, len(d.hosts), func(ctx context.Context, i int) (*link, []error) {
-		return d.dialHost(ctx, (first+i)%len(d.hosts))
-	})
-	if k == nil {
+	search := hosts.Search{First: int(d.first.Load()), Count: len(d.hosts), HeadStart: headStart}
+	k, host, failures := hosts.Find(ctx, search, d.dialHost, (*link).close)
+	if failures != nil {
 		return nil, translateDial(failures)
 	}
-	d.first.Store(int64(k.host))
+	d.first.Store(int64(host))
 	return k, nil
 }
 
-func (d *dialer) dialHost(ctx context.Context, host int) (*link, []error) {
+// dialHost searches the addresses of one host.
+func (d *dialer) dialHost(ctx context.Context, host int) (*link, error) {
 	config, err := d.login(ctx, host)
 	if err != nil {
-		return nil, []error{err}
+		return nil, err
 	}
 	addrs, err := lookUp(ctx, config)
 	if err != nil {
-		return nil, []error{err}
+		return nil, err
 	}
-	return race(ctx, len(addrs), func(ctx context.Context, i int) (*link, []error) {
+	k, _, failures := hosts.Find(ctx, hosts.Search{Count: len(addrs), HeadStart: headStart}, func(ctx context.Context, i int) (*link, error) {
 		k, err := connect(ctx, config, addrs[i])
 		if err != nil {
-			return nil, []error{err}
+			return nil, err
 		}
 		k.host = host
 		if err = k.inspect(ctx); err == nil {
@@ -71,10 +71,14 @@ func (d *dialer) dialHost(ctx context.Context, host int) (*link, []error) {
 		}
 		if err != nil {
 			k.close()
-			return nil, []error{fmt.Errorf("%s: %w", k.socket.RemoteAddr(), err)}
+			return nil, fmt.Errorf("%s: %w", k.socket.RemoteAddr(), err)
 		}
 		return k, nil
-	})
+	}, (*link).close)
+	if failures != nil {
+		return nil, failures
+	}
+	return k, nil
 }
 
 func lookUp(ctx context.Context, host *pgx.ConnConfig) ([]string, error) {
@@ -87,40 +91,4 @@ func lookUp(ctx context.Context, host *pgx.ConnConfig) ([]string, error) {
 // avoid puts a link's host last. It may still take connections, and yet have been replaced.
 func (d *dialer) avoid(k *link) {
 	d.first.CompareAndSwap(int64(k.host), int64(k.host+1)%int64(len(d.hosts)))
-}
-
-// race makes n attempts, each once the one before has failed or had its head start. It
-// returns the first link, or else every failure.
-func race(ctx context.Context, n int, attempt func(context.Context, int) (*link, []error)) (winner *link, failures []error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	type result struct {
-		link     *link
-		failures []error
-	}
-	results := make(chan result)
-	for begun, ended := 0, 0; ; {
-		if i := begun; i < n && winner == nil {
-			go func() {
-				k, failures := attempt(ctx, i)
-				results <- result{k, failures}
-			}()
-			begun++
-		}
-		if ended == begun {
-			return winner, failures
-		}
-		select {
-		case <-time.After(headStart):
-		case r := <-results:
-			ended++
-			failures = append(failures, r.failures...)
-			if r.link != nil && winner != nil {
-				r.link.close()
-			} else if r.link != nil {
-				winner = r.link
-				stop()
-			}
-		}
-	}
 }

@@ -9,14 +9,16 @@ import (
 	"strings"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/hosts"
 )
 
 // translateDial says what it means that every attempt to connect has failed. Most refusals
 // are final only if no attempt has failed by chance: after a reset in TLS, pgx tries without.
-func translateDial(failures []error) error {
+func translateDial(failures hosts.Failures) error {
 	var refused, noTLS error
-	byChance := len(failures) == 0
-	for _, err := range attemptsIn(failures) {
+	attempts := attemptsIn(failures)
+	byChance := len(attempts) == 0
+	for _, err := range attempts {
 		switch refusal := refusalIn(err); {
 		case hasState(err, wrongPassword), poolerSays(err, "authentication failed"):
 			return fmt.Errorf("%w: %w", driver.ErrDenied, err)
@@ -30,17 +32,19 @@ func translateDial(failures []error) error {
 			byChance = true
 		}
 	}
-	all := errors.Join(failures...)
+
 	if byChance {
-		return fmt.Errorf("%w: no host has taken a connection: %w", driver.ErrUnavailable, all)
+		return fmt.Errorf("%w: no host has taken a connection: %w", driver.ErrUnavailable, failures)
 	}
-	return cmp.Or(refused, noTLS, fmt.Errorf("%w: %w", driver.ErrUnavailable, readOnlyError{all}))
+	return cmp.Or(refused, noTLS, fmt.Errorf("%w: %w", driver.ErrUnavailable, readOnlyError{failures}))
 }
 
-// attemptsIn takes apart the errors in which pgx has joined those of its attempts.
+// attemptsIn takes each host's error apart: by address, and then by the attempts that pgx has made there.
 func attemptsIn(failures []error) (attempts []error) {
 	for _, err := range failures {
-		if joined, ok := errors.Unwrap(err).(interface{ Unwrap() []error }); ok {
+		if addresses, ok := errors.AsType[hosts.Failures](err); ok {
+			attempts = append(attempts, attemptsIn(addresses)...)
+		} else if joined, ok := errors.Unwrap(err).(interface{ Unwrap() []error }); ok {
 			attempts = append(attempts, joined.Unwrap()...)
 		} else {
 			attempts = append(attempts, err)

@@ -4,58 +4,54 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/fanout"
 )
 
-// news collects the keys of the nodes that have changed.
+// news has the keys of the nodes that a feed must read again.
 type news struct {
-	mu   sync.Mutex
-	keys map[string]struct{}
-	next context.Context // ends at the next change; nil before the first take
-	ring context.CancelFunc
+	fanout.Backlog[struct{}]
+	watching context.Context
 }
 
-func newNews() *news { return &news{keys: map[string]struct{}{}, ring: func() {}} }
-
-// add signals a change, and keeps any keys.
-func (n *news) add(keys ...[]byte) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, key := range keys {
-		n.keys[string(key)] = struct{}{}
+// watchTree calls hear, which must not block, with each change at or below a key.
+func (l *lease) watchTree(ctx context.Context, top []byte, hear func(*news, change)) (n *news, err error) {
+	n = &news{}
+	if n.watching, err = l.watcher.watch(ctx, treeTopic, top, func(c change) { hear(n, c) }); err != nil {
+		return nil, err
 	}
-	n.ring()
+	context.AfterFunc(n.watching, func() { n.Add(nil) })
+	return n, nil
 }
+
+func (n *news) note(key []byte) { n.Add(map[string]struct{}{string(key): {}}) }
 
 // take returns the keys so far, and a signal for the next change or the end of the watch.
-func (n *news) take(watching context.Context) (keys [][]byte, _ driver.Signal) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, key := range slices.Sorted(maps.Keys(n.keys)) {
+func (n *news) take() (keys [][]byte, _ driver.Signal, _ error) {
+	changed, more, _ := n.Take() // The watch's context has the reason for its end.
+	for _, key := range slices.Sorted(maps.Keys(changed)) {
 		keys = append(keys, []byte(key))
 	}
-	n.keys = map[string]struct{}{}
-	if n.next == nil || n.next.Err() != nil {
-		n.next, n.ring = context.WithCancel(watching)
-	}
-	return keys, n.next.Done()
+	return keys, more, context.Cause(n.watching)
 }
 
 func (l *lease) Feed(ctx context.Context, subtree driver.Subtree, report func([]driver.Change)) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	top, n := l.key(subtree.Path), newNews()
-	watching, err := l.watcher.watch(ctx, treeTopic, top, func(c change) {
+	top := l.key(subtree.Path)
+	n, err := l.watchTree(ctx, top, func(n *news, c change) {
 		if levelsBelow(top, c.Key) <= subtree.Depth && len(c.Key) > len(l.namespace) {
-			n.add(c.Key)
+			n.note(c.Key)
 		}
 	})
 	if err != nil {
 		return err
 	}
-	_, more := n.take(watching)
+	_, more, err := n.take()
+	if err != nil {
+		return err
+	}
 	rows, err := l.readSubtree(ctx, subtree.Path, subtree.Depth)
 	if err != nil {
 		return err
@@ -66,11 +62,11 @@ func (l *lease) Feed(ctx context.Context, subtree driver.Subtree, report func([]
 	report(l.changesIn(rows, nil))
 
 	for {
-		if <-more; watching.Err() != nil {
-			return context.Cause(watching)
-		}
+		<-more
 		var keys [][]byte
-		keys, more = n.take(watching)
+		if keys, more, err = n.take(); err != nil {
+			return err
+		}
 		for batch := range slices.Chunk(keys, 200) {
 			rows, err := read[nodeRow](ctx, l.conn, "SELECT "+nodeColumns+" FROM coord.nodes WHERE path = ANY ($1)", batch)
 			if err != nil {
@@ -99,36 +95,34 @@ func (l *lease) changesIn(rows []nodeRow, asked [][]byte) (changes []driver.Chan
 // A childFeed asks for the children that were created after the last that it knows of,
 // and for those of whose deletion it has heard.
 type childFeed struct {
-	lease    *lease
-	parent   []byte
-	watching context.Context
-	news     *news
-	created  uint64
+	lease   *lease
+	parent  []byte
+	news    *news
+	created uint64
 }
 
 func (l *lease) FeedChildren(ctx context.Context, path string) (driver.ChildFeed, error) {
-	f := &childFeed{lease: l, parent: l.key(path), news: newNews()}
-	var err error
-	f.watching, err = l.watcher.watch(ctx, treeTopic, f.parent, func(c change) {
+	parent := l.key(path)
+	n, err := l.watchTree(ctx, parent, func(n *news, c change) {
 		switch {
-		case levelsBelow(f.parent, c.Key) != 1:
+		case levelsBelow(parent, c.Key) != 1:
 		case c.Event == nodeDeleted:
-			f.news.add(c.Key)
+			n.note(c.Key)
 		case c.Event == nodeCreated:
-			f.news.add()
+			n.Add(nil)
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	return f, nil
+	return &childFeed{lease: l, parent: parent, news: n}, nil
 }
 
 func (f *childFeed) Changes(ctx context.Context) (map[string]bool, driver.Signal, error) {
 	const sql = "SELECT path, created FROM coord.nodes WHERE parent = $1 AND created > $2 UNION SELECT path, created FROM coord.nodes WHERE path = ANY ($3)"
-	deleted, more := f.news.take(f.watching)
-	if f.watching.Err() != nil {
-		return nil, nil, context.Cause(f.watching)
+	deleted, more, err := f.news.take()
+	if err != nil {
+		return nil, nil, err
 	}
 	rows, err := read[struct {
 		Key     []byte

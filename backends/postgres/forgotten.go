@@ -8,14 +8,16 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A gate keeps a lease from new holds while the server holds grants back; see forgotten.sql.
 // Each answer on which a grant can rest says whether it does, so an open gate costs no request.
 type gate struct {
-	warnings atomic.Int64  // counts those answers that said so
-	cleared  atomic.Int64  // how many of them are known to be out of date
-	turn     chan struct{} // of the one caller that asks the server
+	warnings atomic.Int64 // counts those answers that said so
+	cleared  atomic.Int64 // how many of them are known to be out of date
+	turn     wait.Slots   // of the one caller that asks the server
 }
 
 func (g *gate) note(heldBack bool) {
@@ -45,12 +47,10 @@ func (l *lease) OutwaitForgotten(ctx context.Context) error {
 	if g.cleared.Load() >= warnings {
 		return nil
 	}
-	select {
-	case g.turn <- struct{}{}:
-		defer func() { <-g.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := g.turn.Take(ctx); err != nil {
+		return err
 	}
+	defer g.turn.Free()
 	for logged, written := false, false; g.cleared.Load() < warnings; {
 		latest := g.warnings.Load()
 		server, err := only(read[struct {
@@ -69,7 +69,7 @@ func (l *lease) OutwaitForgotten(ctx context.Context) error {
 				l.log.Warn("coord: the server may have lost commits, as in a failover or a restore; nothing new is granted until any holder that it has forgotten must have stopped",
 					slog.Duration("wait", *server.Timeout))
 			}
-			written, err = false, sleep(ctx, maxPollPause)
+			written, err = false, wait.Sleep(ctx, maxPollPause)
 		}
 		if err != nil {
 			return err

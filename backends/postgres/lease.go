@@ -3,11 +3,13 @@ package postgres
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/epochs"
+	"github.com/coord/coord/internal/kit/seats"
 )
 
 // If one of these went missing, the suite would only skip its cases.
@@ -38,7 +40,7 @@ type lease struct {
 
 	revision atomic.Int64 // of the schema
 	gate     gate
-	due      atomic.Pointer[map[pulse]time.Time] // as of the last patrol
+	vigils   atomic.Pointer[vigils] // as of the last patrol
 
 	// Only Renew uses these.
 	beat, confirmed int64     // the last that was sent, and the last that the server has confirmed
@@ -46,11 +48,9 @@ type lease struct {
 
 	// epoch rises with each write whose outcome is unknown. Each write carries it, and the
 	// server turns away one from before the latest epoch that it has seen.
-	epoch atomic.Int64
+	epoch epochs.Counter
 
-	mu      sync.Mutex
-	inLine  map[string]struct{} // the IDs of the entries that it may have
-	hasLeft bool                // any entry has
+	seats seats.Chart // for Sweep; the key of an entry is its ID
 }
 
 func (l *lease) Timeout() time.Duration { return l.timeout }
@@ -101,22 +101,20 @@ func (l *lease) Close(ctx context.Context) error {
 }
 
 // write calls a procedure whose first two arguments are the lease and its epoch.
-func write[Result interface{ err() error }](ctx context.Context, l *lease, call string, args ...any) (Result, error) {
-	for {
-		result, err := only(query[Result](ctx, l.work, call, append([]any{l.id, l.epoch.Load()}, args...)...))
-		if inDoubt(err) {
-			l.epoch.Add(1)
+func write[Result interface{ err() error }](ctx context.Context, l *lease, call string, args ...any) (result Result, err error) {
+	err = l.epoch.Send(func(epoch uint64, _ int) (err error) {
+		result, err = only(query[Result](ctx, l.work, call, append([]any{l.id, epoch}, args...)...))
+		if driverr.InDoubt(err) {
+			l.epoch.Advance()
 		}
 		l.gate.note(isHeldBack(err))
 		if err == nil {
 			err = result.err()
 		}
-		if !errors.Is(err, errOldEpoch) {
-			return result, err
+		if errors.Is(err, errOldEpoch) {
+			return epochs.Again(l.epoch.Current())
 		}
-	}
-}
-
-func inDoubt(err error) bool {
-	return err != nil && !errors.Is(err, driver.ErrUnavailable) && errors.Is(driver.NotApplied(err), driver.ErrUnavailable)
+		return err
+	})
+	return result, err
 }

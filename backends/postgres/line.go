@@ -3,7 +3,6 @@ package postgres
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 
@@ -38,14 +37,11 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, l
 	if err := l.dialer.clusters.Err(); err != nil {
 		return own, nil, err
 	}
-	l.mu.Lock()
-	l.inLine[req.ID] = struct{}{}
-	l.mu.Unlock()
+	if err := l.seats.Sit(req.ID, req.ID); err != nil {
+		return own, nil, err
+	}
 	result, err := l.callJoin(ctx, l.key(path), req.ID, string(req.Kind), bytes.Clone(req.Data), beside, lists)
-	if err != nil {
-		if req.Try == 0 && !inDoubt(err) {
-			l.forget(req.ID)
-		}
+	if l.seats.AfterJoin(req, err); err != nil {
 		return own, nil, err
 	}
 	own = entry(*result.Token, req.Kind, req.Data)
@@ -100,9 +96,7 @@ func (l *lease) List(ctx context.Context, path string, detail int) ([]driver.Ent
 
 func (l *lease) Leave(ctx context.Context, _ string, e driver.Entry) error {
 	err := l.leave(ctx, e.ID)
-	if err == nil || errors.Is(err, driver.ErrNoEntry) {
-		l.forget(e.ID)
-	}
+	l.seats.AfterLeave(e, err)
 	return err
 }
 
@@ -111,36 +105,11 @@ func (l *lease) leave(ctx context.Context, id string) error {
 	return err
 }
 
-func (l *lease) forget(id string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.inLine, id)
-	l.hasLeft = true
-}
-
 func (l *lease) Sweep(ctx context.Context) error {
-	l.mu.Lock()
-	hasLeft := l.hasLeft
-	l.mu.Unlock()
-	if !hasLeft {
-		return nil
-	}
-	stored, err := read[struct{ ID string }](ctx, l.conn, "SELECT id FROM coord.entries WHERE lease = $1", l.id)
-	if err != nil {
-		return err
-	}
-	for _, e := range stored {
-		l.mu.Lock()
-		_, wanted := l.inLine[e.ID]
-		l.mu.Unlock()
-		if wanted {
-			continue
-		}
-		if err := l.leave(ctx, e.ID); err != nil && !errors.Is(err, driver.ErrNoEntry) {
-			return err
-		}
-	}
-	return nil
+	return l.seats.Sweep(func([]string) ([]string, error) {
+		stored, err := only(read[struct{ IDs []string }](ctx, l.conn, "SELECT ARRAY(SELECT id FROM coord.entries WHERE lease = $1)", l.id))
+		return stored.IDs, err
+	}, func(id string) error { return l.leave(ctx, id) })
 }
 
 // AwaitLeave answers from one snapshot. A notification only says when to take the next.

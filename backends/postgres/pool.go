@@ -87,7 +87,7 @@ func (p *pool) use(ctx context.Context, call func(context.Context, *link) error)
 	}
 	lasting, breakOff := context.WithCancel(p.conn.ctx)
 	done := make(chan error, 1)
-	begun := ctx.Err() == nil && p.conn.spawn(func() {
+	begun := ctx.Err() == nil && p.conn.workers.Go(func() {
 		defer breakOff()
 		done <- p.run(lasting, k, call)
 	})
@@ -313,7 +313,7 @@ func (p *pool) grow() {
 		p.setAlarm(pause)
 		return
 	}
-	if n := p.dials + 1; p.conn.spawn(func() { p.dialOne(n, extra) }) {
+	if n := p.dials + 1; p.conn.workers.Go(func() { p.dialOne(n, extra) }) {
 		// If this dial hangs, the next begins beside it.
 		p.dials, p.dialing, p.nextDial = n, p.dialing+1, time.Now().Add(p.conn.dialLimit()/poolSize)
 		p.setAlarm(time.Until(p.nextDial))

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A server has few connections, and after a restart a whole fleet asks for them at once. So
@@ -66,7 +67,7 @@ func (c *conn) dialAfter(ctx context.Context, first *pool, turns int) (k *link, 
 	if err = first.connect(ctx); err == nil {
 		last := c.renewals.lastOutage()
 		turn := min(last.length, c.maxBackoff()) * 3 / 2
-		err = driver.NotApplied(sleep(ctx, time.Until(last.end.Add(time.Duration(turns)*turn))))
+		err = driver.NotApplied(wait.Sleep(ctx, time.Until(last.end.Add(time.Duration(turns)*turn))))
 	}
 	if err == nil {
 		k, err = c.dialer.dial(ctx)

@@ -6,6 +6,9 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"time"
+
+	"github.com/coord/coord/internal/kit/reap"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // PostgreSQL ends no lease, and has no clock that cannot be stepped. So each session
@@ -43,10 +46,10 @@ type patrolReport struct {
 
 // A pulse is a lease between two renewals, on one run of one server. A server that has
 // just started may lack the last renewals, so it gives every lease a whole timeout.
-type pulse struct {
-	lease      string
-	beat, boot int64
-}
+type pulse struct{ beat, boot int64 }
+
+// vigils has the quiet leases, by id.
+type vigils map[string]reap.Vigil[pulse]
 
 // restSQL returns a lease's timeout, less what earlier sessions have watched of this pulse.
 func (l *lease) restSQL() string {
@@ -57,8 +60,8 @@ func (l *lease) restSQL() string {
 }
 
 func (l *lease) patrol(ctx context.Context) {
-	var due map[pulse]time.Time
-	for pause := time.Duration(0); sleep(ctx, pause) == nil; {
+	var quiet vigils
+	for pause := time.Duration(0); wait.Sleep(ctx, pause) == nil; {
 		report, err := only(read[patrolReport](ctx, l.conn, fmt.Sprintf(patrolSQL, l.restSQL()), []byte(l.namespace)))
 		if hasState(err, noColumn) && l.has(handsOn) { // A dump of an earlier revision has been restored.
 			l.revision.Store(handsOn - 1)
@@ -66,10 +69,10 @@ func (l *lease) patrol(ctx context.Context) {
 		if pause = min(l.timeout/4, maxPatrolPause); err == nil {
 			share := rand.N(1 + 2*fleetPatrolPause*time.Duration(report.Live))
 			report.Pause = max(min(report.Pause, pause), share)
-			var overdue []pulse
-			due, overdue, pause = report.judge(due, time.Now())
-			l.due.Store(new(due))
-			err = l.reap(ctx, report.Boot, overdue)
+			var overdue vigils
+			quiet, overdue, pause = report.judge(quiet, time.Now())
+			l.vigils.Store(new(quiet))
+			err = l.reap(ctx, overdue)
 		}
 		if err != nil && ctx.Err() == nil {
 			l.log.Debug("coord: cannot look for dead leases", slog.Any("error", err))
@@ -77,52 +80,46 @@ func (l *lease) patrol(ctx context.Context) {
 	}
 }
 
-// judge takes when each pulse was due as of the last report, and a moment after this one was
-// made. It returns when each is due now, those that are overdue, and how soon to look again.
-func (r patrolReport) judge(before map[pulse]time.Time, now time.Time) (due map[pulse]time.Time, overdue []pulse, pause time.Duration) {
-	due, pause = map[pulse]time.Time{}, r.Pause
+// judge takes the vigils as of the last report, and a moment after this report was made. It returns
+// the vigils as they are now, those that are over, and how soon to look again.
+func (r patrolReport) judge(before vigils, now time.Time) (quiet, overdue vigils, pause time.Duration) {
+	quiet, overdue, pause = vigils{}, vigils{}, r.Pause
 	for i, id := range r.IDs {
-		p := pulse{id, r.Beats[i], r.Boot.UnixMicro()}
-		at, known := before[p]
-		if !known {
-			at = now.Add(r.Rests[i])
-		}
-		if due[p] = at; now.Before(at) {
-			pause = min(pause, at.Sub(now))
+		v := before[id]
+		v.Saw(pulse{r.Beats[i], r.Boot.UnixMicro()}, r.Rests[i], now)
+		if quiet[id] = v; v.Left(now) > 0 {
+			pause = min(pause, v.Left(now))
 		} else {
-			overdue = append(overdue, p)
+			overdue[id] = v
 		}
 	}
-	return due, overdue, pause
+	return quiet, overdue, pause
 }
 
-func (c *conn) reap(ctx context.Context, boot time.Time, overdue []pulse) error {
+// columns returns the vigils as a procedure takes them. All are from one report, and so have the same boot.
+func (vs vigils) columns() (boot time.Time, ids []string, beats []int64, rests []time.Duration) {
+	for id, v := range vs {
+		boot, ids, beats, rests = time.UnixMicro(v.Pulse.boot), append(ids, id), append(beats, v.Pulse.beat), append(rests, v.Left(time.Now()))
+	}
+	return boot, ids, beats, rests
+}
+
+func (c *conn) reap(ctx context.Context, overdue vigils) error {
 	if len(overdue) == 0 {
 		return nil
 	}
-	ids, beats := make([]string, len(overdue)), make([]int64, len(overdue))
-	for i, p := range overdue {
-		ids[i], beats[i] = p.lease, p.beat
-	}
+	boot, ids, beats, _ := overdue.columns()
 	return c.exec(ctx, "CALL coord.reap($1, $2, $3)", boot, ids, beats)
 }
 
 // handOnWait leaves later sessions only the rest of each timeout that this one has begun to watch.
 // Otherwise no lease would be reaped where each session is briefer than a timeout.
 func (l *lease) handOnWait(ctx context.Context) {
-	due := l.due.Load()
-	if due == nil || len(*due) == 0 || !l.has(handsOn) {
+	quiet := l.vigils.Load()
+	if quiet == nil || len(*quiet) == 0 || !l.has(handsOn) {
 		return
 	}
-	var (
-		boot  time.Time // the same for all
-		ids   []string
-		beats []int64
-		rests []time.Duration
-	)
-	for p, at := range *due {
-		boot, ids, beats, rests = time.UnixMicro(p.boot), append(ids, p.lease), append(beats, p.beat), append(rests, time.Until(at))
-	}
+	boot, ids, beats, rests := quiet.columns()
 	_ = l.exec(ctx, "CALL coord.hand_on($1, $2, $3, $4)", boot, ids, beats, rests) // A failure only makes the wait longer.
 }
 
@@ -139,7 +136,7 @@ func (l *lease) AwaitOverdue(ctx context.Context, path string) (bool, error) {
 		if still, err = only(read[overdue](ctx, l.conn, sql, l.key(path), still.Pulses)); err != nil || len(still.Pulses) == 0 {
 			return waited, err
 		}
-		if err := sleep(ctx, min(l.timeout/20, maxPollPause)); err != nil {
+		if err := wait.Sleep(ctx, min(l.timeout/20, maxPollPause)); err != nil {
 			return true, err
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"time"
+
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // sourceOn listens if notifications get through to a link, and polls otherwise.
@@ -114,7 +116,7 @@ func (p *poller) tune(_ context.Context, add, _ []string) error {
 func (p *poller) relay(ctx, round context.Context, report func(string, change) bool) error {
 	for {
 		pause := min(max(time.Since(p.newsAt)/4, minPollPause), maxPollPause)
-		if left := pause - time.Since(p.polledAt); left > 0 && sleep(round, left) != nil {
+		if left := pause - time.Since(p.polledAt); left > 0 && wait.Sleep(round, left) != nil {
 			return nil
 		}
 		if err := p.poll(ctx, report); err != nil || round.Err() != nil {

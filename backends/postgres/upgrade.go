@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // An installation is the row of coord.state.
@@ -70,7 +71,7 @@ func (c *conn) installed(ctx context.Context) (installation, error) {
 func (l *lease) keepUp(ctx context.Context) {
 	// Each try that meets a long transaction holds all writes up for a moment.
 	const maxPause = time.Minute
-	for pause := time.Second; !l.has(revision) && sleep(ctx, pause/2+rand.N(pause)) == nil; pause = min(2*pause, maxPause) {
+	for pause := time.Second; !l.has(revision) && wait.Sleep(ctx, pause/2+rand.N(pause)) == nil; pause = min(2*pause, maxPause) {
 		if found, err := l.installed(ctx); err == nil {
 			l.revision.Store(int64(found.Revision))
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // linger is how long a channel is kept after its last watch, since the next is seldom far off.
@@ -23,7 +24,7 @@ const linger = 5 * time.Second
 type watcher struct {
 	conn   *conn
 	salt   []byte
-	needed chan struct{} // has a value once a channel has been added
+	needed wait.Bell // rings when a channel has been added
 
 	mu        sync.Mutex
 	channels  map[string]*channel
@@ -55,7 +56,7 @@ type source interface {
 }
 
 func newWatcher(c *conn, salt []byte) *watcher {
-	return &watcher{conn: c, salt: salt, needed: make(chan struct{}, 1), channels: map[string]*channel{}, interrupt: func() {}, breakLink: func() {}}
+	return &watcher{conn: c, salt: salt, needed: make(wait.Bell, 1), channels: map[string]*channel{}, interrupt: func() {}, breakLink: func() {}}
 }
 
 // signal returns a Signal for the first change of a topic that is wanted.
@@ -89,11 +90,7 @@ func (w *watcher) watch(ctx context.Context, t topic, key []byte, hear func(chan
 		delete(ch.watches, this)
 		ch.usedAt = time.Now()
 	})
-	select {
-	case <-ch.tuned:
-	case <-watching.Done():
-	}
-	if !isClosed(ch.tuned) {
+	if wait.For(watching, ch.tuned) != nil {
 		return nil, driver.NotApplied(context.Cause(watching))
 	}
 	return watching, nil // It may be over already.
@@ -111,10 +108,7 @@ func (w *watcher) add(name string, this *watch) *channel {
 		}
 		w.channels[name], w.added = ch, append(w.added, name)
 		w.interrupt()
-		select {
-		case w.needed <- struct{}{}:
-		default:
-		}
+		w.needed.Ring()
 	}
 	ch.watches[this] = struct{}{}
 	return ch
@@ -139,7 +133,7 @@ func (w *watcher) run(ctx context.Context) {
 				if failures++; time.Since(began) > w.conn.maxBackoff() {
 					failures = 0
 				}
-				_ = sleep(ctx, w.conn.backoff(failures)) // Each of thousands of watches would ask for a dial.
+				_ = wait.Sleep(ctx, w.conn.backoff(failures)) // Each of thousands of watches would ask for a dial.
 			}
 		}
 	}
@@ -200,7 +194,7 @@ func (w *watcher) pollUntilLink(ctx context.Context, standIn *poller) (k *link, 
 	var dialing sync.WaitGroup
 	dialing.Go(func() {
 		defer stop()
-		for k == nil && sleep(polling, linger/2+rand.N(linger)) == nil {
+		for k == nil && wait.Sleep(polling, linger/2+rand.N(linger)) == nil {
 			k, _ = w.dial(polling)
 		}
 	})
@@ -271,7 +265,7 @@ func (w *watcher) retune(interrupt context.CancelFunc) (add, drop []string, more
 	if time.Since(w.sweptAt) > linger/2 {
 		w.sweptAt = time.Now()
 		for name, ch := range w.channels {
-			if len(ch.watches) == 0 && time.Since(ch.usedAt) > linger && isClosed(ch.tuned) {
+			if len(ch.watches) == 0 && time.Since(ch.usedAt) > linger && wait.Closed(ch.tuned) {
 				delete(w.channels, name)
 				drop = append(drop, name)
 			}
@@ -284,20 +278,11 @@ func (w *watcher) report(name string, c change) (watched bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	ch := w.channels[name]
-	if ch == nil || !isClosed(ch.tuned) {
+	if ch == nil || !wait.Closed(ch.tuned) {
 		return false
 	}
 	for this := range ch.watches {
 		this.hear(c)
 	}
 	return true
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

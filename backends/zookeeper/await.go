@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // fewOthers is how many entries of other leases are worth a read each. With more
@@ -34,7 +35,7 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 		left, listener := a.verdict()
 		if listener != nil {
 			select {
-			case <-listener.woken:
+			case <-listener.Fired:
 			case <-k.dead:
 			case <-ctx.Done():
 			}
@@ -106,7 +107,7 @@ func (a *awaiting) learn(ctx context.Context, skipped []bool) error {
 	}
 	for _, e := range a.watches {
 		if e != nil && e != goneEntry {
-			if err := await(ctx, e.set); err != nil {
+			if err := wait.For(ctx, e.set); err != nil {
 				return err
 			}
 			if e.err != nil {
@@ -135,7 +136,7 @@ func (a *awaiting) verdict() (left []driver.Entry, next *listener) {
 	if left != nil || slices.Contains(a.watches, nil) {
 		return left, nil
 	}
-	return nil, w.listen(a.topics...)
+	return nil, w.listeners.Listen(a.topics...)
 }
 
 var goneEntry = &entryWatch{gone: true, fired: true}

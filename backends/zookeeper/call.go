@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A call is one request of the client. The client takes no context, so the call
@@ -48,44 +49,28 @@ func (l *lease) launch(ctx context.Context, b bulk, t *tap, op func() error, the
 		finish(driver.NotApplied(err))
 		return
 	}
-	l.mu.Lock()
-	open := l.dialing.Err() == nil
-	if open {
-		presented := l.presented
-		l.calls.Go(func() {
-			untap := l.taps.add(t)
-			err := translate(op())
-			untap()
-			if b != vital && errors.Is(err, driver.ErrDenied) {
-				err = l.reconsider(ctx, err, presented)
-			}
-			finish(err)
-		})
-	}
-	l.mu.Unlock()
-	if !open {
+	presented := l.passwordsPresented()
+	started := l.calls.Go(func() {
+		untap := l.taps.add(t)
+		err := translate(op())
+		untap()
+		if b != vital && errors.Is(err, driver.ErrDenied) {
+			err = l.reconsider(ctx, err, presented)
+		}
+		finish(err)
+	})
+	if !started {
 		finish(driver.ErrLeaseGone)
 	}
 }
 
-func (c *call) failed() bool { return isClosed(c.done) && c.err != nil }
+func (c *call) failed() bool { return wait.Closed(c.done) && c.err != nil }
 
 func (c *call) wait(ctx context.Context) error {
-	if err := await(ctx, c.done); err != nil {
+	if err := wait.For(ctx, c.done); err != nil {
 		return err
 	}
 	return c.err
-}
-
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	if isClosed(done) {
-		return nil
-	}
-	return ctx.Err()
 }
 
 func (l *lease) do(ctx context.Context, b bulk, t *tap, op func() error) error {
@@ -115,7 +100,7 @@ func (l *lease) fresh(ctx context.Context, read func() error) error {
 		_, err := l.client.Sync("/")
 		return err
 	})
-	if err := await(ctx, written); err != nil {
+	if err := wait.For(ctx, written); err != nil {
 		return driver.NotApplied(err)
 	}
 	err = l.do(ctx, largeReply, nil, read)

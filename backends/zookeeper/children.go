@@ -39,7 +39,7 @@ func (f *childFeed) Changes(ctx context.Context) (_ map[string]bool, _ driver.Si
 		return nil, nil, err
 	}
 	f.listed = true
-	events, more, err := f.link.watches.take(f.subscriber)
+	events, more, err := f.subscriber.deleted.Take()
 	if err == nil && !f.link.alive() { // The sync may have gone out on the next.
 		err = errDisconnected
 	}

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/kit/hosts"
 	"github.com/coord/coord/internal/kit/onecluster"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 // An ensemble has no id. So the first host to answer stands for the session's ensemble,
@@ -75,30 +77,24 @@ func (c *conn) askEnsemble(ctx context.Context, host onecluster.Host) (string, e
 	// Only a server of the same ensemble can take the probe's session over.
 	search, cancel := context.WithTimeout(ctx, witnessPatience)
 	defer cancel()
-	type answer struct {
-		witness onecluster.Host
-		same    bool
-	}
-	a, err := hedge.First(search, len(witnesses), func(ctx context.Context, i int) (answer, error) {
+	round := hosts.Search{Count: len(witnesses), HeadStart: hedge.Stagger}
+	same, witness, failures := hosts.Find(search, round, func(ctx context.Context, i int) (bool, error) {
 		g, err := c.greet(ctx, witnesses[i], p.hello)
-		if errors.Is(err, errNoSession) {
-			return answer{witnesses[i], false}, nil
-		}
 		if err != nil {
-			return answer{}, err
+			return false, swap(err, errNoSession, nil)
 		}
 		g.discard()
-		return answer{witnesses[i], g.hello.session == p.hello.session}, nil
-	}, func(answer) {})
-	if err != nil {
-		return c.roster.ensembleOf(host), nil //nolint:nilerr // The host has answered, and the others are down.
+		return g.hello.session == p.hello.session, nil
+	}, func(bool) {})
+	if failures != nil { // The host has answered, and the others are down.
+		return c.roster.ensembleOf(host), nil
 	}
-	if !a.same {
-		if a.same, err = c.shareZxids(ctx, p, a.witness); err != nil {
+	if !same {
+		if same, err = c.shareZxids(ctx, p, witnesses[witness]); err != nil {
 			return "", err
 		}
 	}
-	c.roster.compared(host, a.witness, a.same)
+	c.roster.compared(host, witnesses[witness], same)
 	return c.roster.ensembleOf(host), nil
 }
 
@@ -132,13 +128,12 @@ func (c *conn) shareZxids(ctx context.Context, p *probe, witness onecluster.Host
 func (c *conn) startCheckedSession(ctx context.Context) (*greeted, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	checked := make(chan error, 1)
-	go func() { checked <- c.ensembles.Await(ctx, c.addrs) }()
+	checked := workers.Beside(func() error { return c.ensembles.Await(ctx, c.addrs) })
 	g, err := c.startSession(ctx, 0)
 	if err != nil {
 		cancel()
 	}
-	if checkErr := <-checked; err == nil && checkErr != nil {
+	if checkErr := checked(); err == nil && checkErr != nil {
 		g.discard()
 		return nil, checkErr
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -41,8 +42,8 @@ func costOfCreate(path string, flags int32) int {
 // A budget counts a lease's ephemeral nodes, entries included. It counts too many if
 // others delete them or replies are lost, until a recount.
 type budget struct {
-	recounting chan struct{} // one at a time
-	recounted  time.Time     // guarded by that
+	recounting wait.Slots // one at a time
+	recounted  time.Time  // guarded by that
 
 	mu      sync.Mutex
 	used    int
@@ -52,7 +53,7 @@ type budget struct {
 }
 
 func newBudget() *budget {
-	return &budget{recounting: make(chan struct{}, 1), made: map[string]uint64{}}
+	return &budget{recounting: make(wait.Slots, 1), made: map[string]uint64{}}
 }
 
 // reserve counts a create that is about to be sent, if it fits.
@@ -176,12 +177,10 @@ func (l *lease) reserve(ctx context.Context, size int) error {
 
 // recount has the server list the lease's ephemeral nodes, unless it did so lately.
 func (l *lease) recount(ctx context.Context, lately time.Duration) ([]string, error) {
-	select {
-	case l.budget.recounting <- struct{}{}:
-		defer func() { <-l.budget.recounting }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := l.budget.recounting.Take(ctx); err != nil {
+		return nil, err
 	}
+	defer l.budget.recounting.Free()
 	if time.Since(l.budget.recounted) < lately {
 		return nil, nil
 	}

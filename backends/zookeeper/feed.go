@@ -24,7 +24,7 @@ func (l *lease) Feed(ctx context.Context, subtree driver.Subtree, report func([]
 		return err
 	}
 	defer l.unsubscribe(k, s)
-	_, more, err := k.watches.take(s)
+	_, more, err := s.deleted.Take()
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (l *lease) Feed(ctx context.Context, subtree driver.Subtree, report func([]
 		select {
 		case <-more:
 			var events map[string]bool
-			if events, more, err = k.watches.take(s); err == nil {
+			if events, more, err = s.deleted.Take(); err == nil {
 				changes, err = l.readNews(ctx, s, events)
 			}
 		case <-k.dead:

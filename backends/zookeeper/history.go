@@ -2,7 +2,7 @@ package zookeeper
 
 import (
 	"context"
-	"sync/atomic"
+	"math"
 	"time"
 
 	"github.com/coord/coord/internal/kit/onecluster"
@@ -16,21 +16,18 @@ const maxQuarantine = time.Minute
 // They may then have forgotten a holder, who goes on until its session would have expired.
 type history struct {
 	quarantine.Period
-	latest atomic.Uint64 // the highest zxid of any reply
+	zxid quarantine.Mark
 }
 
 func (h *history) saw(zxid uint64) {
-	for {
-		// Events and some replies have -1.
-		if latest := h.latest.Load(); zxid <= latest || int64(zxid) < 0 || h.latest.CompareAndSwap(latest, zxid) { //nolint:gosec // See above.
-			return
-		}
+	if zxid <= math.MaxInt64 { // Events and some replies have -1.
+		h.zxid.Raise(zxid)
 	}
 }
 
 // checkHistory starts a quarantine if a host's ensemble is behind what the session has seen.
 func (c *conn) checkHistory(ctx context.Context, host onecluster.Host) error {
-	latest := c.history.latest.Load()
+	latest := c.history.zxid.Highest()
 	if latest == 0 {
 		return nil
 	}
@@ -44,11 +41,11 @@ func (c *conn) checkHistory(ctx context.Context, host onecluster.Host) error {
 		return err
 	}
 	zxid, err := p.tick()
-	if err != nil || zxid > latest {
-		return err
+	if err == nil {
+		c.history.zxid.Check(zxid, latest+1, func() {
+			c.history.Extend(p.hello.timeout)
+			c.cfg.Logger.Warn("ZooKeeper has been wiped or restored, so new locks wait until any forgotten holder has stopped", "wait", p.hello.timeout)
+		})
 	}
-	c.history.Extend(p.hello.timeout)
-	c.history.latest.Store(zxid)
-	c.cfg.Logger.Warn("ZooKeeper has been wiped or restored, so new locks wait until any forgotten holder has stopped", "wait", p.hello.timeout)
-	return nil
+	return err
 }

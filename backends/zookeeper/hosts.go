@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/internal/hedge"
+	"github.com/coord/coord/internal/kit/hosts"
 	"github.com/coord/coord/internal/kit/onecluster"
 )
 
@@ -97,9 +98,8 @@ func (c *conn) greet(ctx context.Context, host onecluster.Host, hello handshake)
 // startSession starts a session on the first server to answer, beginning with the one
 // after the last that did. It passes over a server that grants a timeout below atLeast.
 func (c *conn) startSession(ctx context.Context, atLeast time.Duration) (*greeted, error) {
-	last := int(c.turn.Load())
-	g, err := hedge.First(ctx, len(c.addrs), func(ctx context.Context, i int) (*greeted, error) {
-		server := (last + 1 + i) % len(c.addrs)
+	round := hosts.Search{First: int(c.turn.Load()) + 1, Count: len(c.addrs), HeadStart: hedge.Stagger}
+	g, server, failures := hosts.Find(ctx, round, func(ctx context.Context, server int) (*greeted, error) {
 		g, err := c.greet(ctx, c.host(server), handshake{timeout: c.cfg.SessionTimeout})
 		if err != nil {
 			return nil, err
@@ -108,13 +108,14 @@ func (c *conn) startSession(ctx context.Context, atLeast time.Duration) (*greete
 			g.discard()
 			return nil, fmt.Errorf("%s would cut the session timeout from %v to %v; give all servers the same maxSessionTimeout", c.addrs[server], atLeast, g.hello.timeout)
 		}
-		g.server = server
 		return g, nil
 	}, (*greeted).discard)
-	if err == nil {
-		c.turn.Store(int64(g.server))
+	if failures != nil {
+		return nil, failures
 	}
-	return g, err
+	g.server = server
+	c.turn.Store(int64(server))
+	return g, nil
 }
 
 // findServing returns a server that has a quorum, to resume a session there.

@@ -12,6 +12,8 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/longlines"
 	"github.com/coord/coord/internal/kit/onecluster"
+	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 // maxRequest is the largest frame that a server with default settings accepts.
@@ -31,16 +33,15 @@ type lease struct {
 	patience time.Duration // for each later connection
 	renewed  bool          // Used by Renew alone.
 
-	dialing     context.Context // ends when the client may not connect again
-	stopDialing context.CancelFunc
-	parked      func() // says that the client has seen that
-	dropClient  func()
-	calls       sync.WaitGroup
-	turnedAway  atomic.Bool                     // a server has hung up on the last handshake
-	returnTo    atomic.Pointer[onecluster.Host] // the next connection's server, if that needs no search
+	dialing    context.Context // ends when the client may not connect again
+	parked     func()          // says that the client has seen that
+	dropClient func()
+	calls      *workers.Group                  // whose context is dialing
+	turnedAway atomic.Bool                     // a server has hung up on the last handshake
+	returnTo   atomic.Pointer[onecluster.Host] // the next connection's server, if that needs no search
 
-	looking chan struct{} // lets one goroutine at a time look for a new password
-	looked  time.Time     // guarded by that
+	looking wait.Slots // lets one goroutine at a time look for a new password
+	looked  time.Time  // guarded by that
 
 	// Used by the client's goroutines alone.
 	first    *greeted // until the client has taken it
@@ -50,7 +51,7 @@ type lease struct {
 	mu        sync.Mutex
 	link      *link // nil while disconnected
 	trouble   error
-	changed   chan struct{}
+	changes   wait.Changes               // of link and trouble
 	presented int                        // the latest of its links'
 	gone      bool                       // the session has ended, or is left to expire
 	joins     map[string]<-chan struct{} // by entry ID, the barrier of its latest create
@@ -70,10 +71,10 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 	}
 	l := &lease{
 		conn: c, notify: notify, traffic: newTraffic(), budget: newBudget(), hello: first.hello, first: first,
-		patience: patienceAfter(first), looking: make(chan struct{}, 1), looked: time.Now(),
-		changed: make(chan struct{}), joins: map[string]<-chan struct{}{},
+		patience: patienceAfter(first), looking: make(wait.Slots, 1), looked: time.Now(),
+		joins: map[string]<-chan struct{}{},
 	}
-	l.dialing, l.stopDialing = context.WithCancel(context.Background())
+	l.calls, l.dialing = workers.New()
 	parked := make(chan struct{})
 	l.parked = sync.OnceFunc(func() { close(parked) })
 
@@ -81,7 +82,7 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 		zk.WithHostProvider(redialer{l}), zk.WithDialer(l.redial), zk.WithEventCallback(l.onEvent),
 		zk.WithLogger(quiet{}), zk.WithLogInfo(false), zk.WithMaxConnBufferSize(maxRequest))
 	if err != nil {
-		l.stopDialing()
+		l.calls.Stop()
 		first.discard()
 		return nil, err
 	}
@@ -94,7 +95,7 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 		client.Close()
 		for range events { // The channel closes when the client's goroutines have ended.
 		}
-		l.calls.Wait()
+		l.calls.Close()
 		_ = first.Close() // The client may never have taken it.
 	})
 
@@ -119,7 +120,7 @@ func (quiet) Printf(string, ...any) {}
 func (l *lease) detach() *link {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.stopDialing()
+	l.calls.Stop()
 	return l.link
 }
 

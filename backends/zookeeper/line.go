@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
@@ -83,7 +84,7 @@ func (l *lease) createEntry(ctx context.Context, dir string, req driver.JoinRequ
 	var made string
 	create := l.create(ctx, small, barrier, zk.CreateRequest{Path: barrier.path, Data: req.Data, Acl: l.ownACL(), Flags: flags}, &made)
 	var children []string
-	listErr := await(ctx, written)
+	listErr := wait.For(ctx, written)
 	if listErr == nil && whole && !create.failed() {
 		listErr = l.do(ctx, largeReply, nil, l.children(dir, &children))
 	}
@@ -125,7 +126,7 @@ func (l *lease) findJoined(ctx context.Context, dir, id string) ([]driver.Entry,
 	earlier := l.joins[id]
 	l.mu.Unlock()
 	if earlier != nil {
-		if err := await(ctx, earlier); err != nil {
+		if err := wait.For(ctx, earlier); err != nil {
 			return nil, -1, err
 		}
 	}

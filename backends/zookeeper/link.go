@@ -15,6 +15,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/hedge"
 	"github.com/coord/coord/internal/kit/onecluster"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A link is one connection of a lease. Watches and renewals count only on the
@@ -28,8 +29,8 @@ type link struct {
 	watches watches
 	fail    func(error) // closes the connection
 
-	confirmed  atomic.Bool   // a quorum has answered on it
-	confirming chan struct{} // lets one read at a time ask for that
+	confirmed  atomic.Bool // a quorum has answered on it
+	confirming wait.Slots  // lets one read at a time ask for that
 
 	// Guarded by the lease's mutex.
 	presented int   // the keyring's changes, at the latest login
@@ -42,7 +43,7 @@ type link struct {
 	uncounted []renewal
 }
 
-func (k *link) alive() bool { return !isClosed(k.dead) }
+func (k *link) alive() bool { return !wait.Closed(k.dead) }
 
 // wait waits for a call that gets no answer if the link ends.
 func (k *link) wait(ctx context.Context, c *call) error {
@@ -82,10 +83,7 @@ func (l *lease) pause() {
 		l.failures, l.current = 0, nil
 	}
 	if l.failures++; l.failures > 1 {
-		select {
-		case <-time.After(min(time.Millisecond<<min(2*l.failures, 8), l.cfg.SessionTimeout/40)):
-		case <-l.dialing.Done():
-		}
+		_ = wait.Sleep(l.dialing, min(time.Millisecond<<min(2*l.failures, 8), l.cfg.SessionTimeout/40))
 	}
 }
 
@@ -140,8 +138,9 @@ func (l *lease) redial(string, string, time.Duration) (net.Conn, error) {
 		return nil, err
 	}
 
-	k := &link{host: host, swept: first != nil, dead: make(chan struct{}), confirming: make(chan struct{}, 1)}
-	k.watches.idled = make(chan struct{}, 1)
+	k := &link{host: host, swept: first != nil, dead: make(chan struct{}), confirming: make(wait.Slots, 1)}
+	k.watches.idled = make(wait.Bell, 1)
+	k.watches.listeners.Deserted = func(t topic) { k.watches.noteIfIdle(t.path) }
 	var once sync.Once
 	k.fail = func(err error) {
 		once.Do(func() {
@@ -177,7 +176,7 @@ func (l *lease) linkUp(k *link, h handshake) error {
 		l.mu.Lock()
 		l.gone = true
 		l.mu.Unlock()
-		l.stopDialing()
+		l.calls.Stop()
 		l.notify(err)
 		return err
 	}
@@ -187,7 +186,7 @@ func (l *lease) linkUp(k *link, h handshake) error {
 	if usable {
 		l.present(k)
 		l.link, l.trouble = k, nil
-		l.announce()
+		l.changes.Announce()
 		l.calls.Go(func() { l.unwatch(k) })
 	}
 	l.mu.Unlock()
@@ -203,7 +202,7 @@ func (l *lease) linkDown(k *link, err error) {
 	wasUp := k != nil && l.link == k
 	if wasUp || l.link == nil {
 		l.link, l.trouble = nil, driver.NotSent(err)
-		l.announce()
+		l.changes.Announce()
 	}
 	l.mu.Unlock()
 	if wasUp && l.dialing.Err() == nil {
@@ -211,18 +210,12 @@ func (l *lease) linkDown(k *link, err error) {
 	}
 }
 
-// announce wakes those who wait for a link. The caller holds l.mu.
-func (l *lease) announce() {
-	close(l.changed)
-	l.changed = make(chan struct{})
-}
-
 // awaitLink waits for a connection, since the client would queue a request
 // until there is one, however long after its caller has gone.
 func (l *lease) awaitLink(ctx context.Context) (*link, error) {
 	for {
 		l.mu.Lock()
-		k, trouble, changed := l.link, l.trouble, l.changed
+		k, trouble, changed := l.link, l.trouble, l.changes.Next()
 		l.mu.Unlock()
 		switch {
 		case l.dialing.Err() != nil:

@@ -70,12 +70,10 @@ func (l *lease) passwordsPresented() int {
 func (l *lease) lookForPassword(ctx context.Context, since time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, l.hello.timeout/3)
 	defer cancel()
-	select {
-	case l.looking <- struct{}{}:
-		defer func() { <-l.looking }()
-	case <-ctx.Done():
+	if l.looking.Take(ctx) != nil {
 		return
 	}
+	defer l.looking.Free()
 	if l.looked.After(since) {
 		return
 	}

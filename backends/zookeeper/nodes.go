@@ -10,7 +10,6 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -131,11 +130,8 @@ func (l *lease) Set(ctx context.Context, path string, data []byte, cond driver.C
 		return versionIn(result.Stat), nil
 	}
 	results, err := l.Transact(ctx, []driver.Step{{Action: driver.SetNode, Path: path, Data: data, Version: cond.Version}}, cond.Guards)
-	if at, ok := errors.AsType[*driver.StepError](err); ok {
-		err = at.Err
-	}
 	if err != nil {
-		return 0, err
+		return 0, withoutStep(err)
 	}
 	return results[0].Version, nil
 }
@@ -144,21 +140,14 @@ func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) 
 	if err := l.ensembles.Err(); err != nil {
 		return err
 	}
-	path = l.full(path)
-	ops := deleteAt(path, cond.Version)
-	_, err := l.guarded(ctx, small, cond, ops...)
-	for u := new(unpinning); errors.Is(err, driver.ErrNotEmpty); {
-		if retry, lookErr := u.look(ctx, l, path); !retry {
-			return cmp.Or(lookErr, err)
-		}
-		_, err = l.guarded(ctx, small, cond, append(deletePins(path, u.pins...), ops...)...)
-		if len(u.pins) > 0 && driverr.Is(err, driver.ErrNoNode, driver.ErrDenied) { // That may be said of a pin.
-			err = driver.ErrNotEmpty
-		}
-	}
-	if err == nil {
-		l.budget.free(path)
-		l.examined.forget(path)
+	_, err := l.transact(ctx, []driver.Step{{Action: driver.DeleteNode, Path: path, Version: cond.Version}}, cond.Guards)
+	return withoutStep(err)
+}
+
+// withoutStep returns the error of a transaction as that of its only step.
+func withoutStep(err error) error {
+	if at, ok := errors.AsType[*driver.StepError](err); ok {
+		return at.Err
 	}
 	return err
 }

@@ -40,12 +40,10 @@ func (l *lease) awaitConfirmedLink(ctx context.Context) (*link, error) {
 	if err != nil || k.confirmed.Load() {
 		return k, err
 	}
-	select {
-	case k.confirming <- struct{}{}:
-		defer func() { <-k.confirming }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := k.confirming.Take(ctx); err != nil {
+		return nil, err
 	}
+	defer k.confirming.Free()
 	if k.confirmed.Load() {
 		return k, nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/kit/fanout"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -29,22 +30,9 @@ var (
 
 // A subscriber listens to a recursive watch. The mutex of the watches guards it.
 type subscriber struct {
-	driver.Subtree                 // with the namespace
-	watching       bool            // the server has set the watch
-	lost           bool            // and may no longer have it
-	deleted        map[string]bool // by path, whether its last event was its deletion
-	news           chan struct{}   // closed by the first of those events, or if the watch is lost
-}
-
-func (s *subscriber) wake() {
-	if !isClosed(s.news) {
-		close(s.news)
-	}
-}
-
-func (s *subscriber) lose() {
-	s.lost = true
-	s.wake()
+	driver.Subtree                      // with the namespace
+	watching       bool                 // the server has set the watch
+	deleted        fanout.Backlog[bool] // by path, whether its last event was its deletion
 }
 
 // subscribe sets a recursive watch, on the link that it returns. Unless it fails, a call
@@ -57,7 +45,7 @@ func (l *lease) subscribe(ctx context.Context, subtree driver.Subtree) (*link, *
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &subscriber{Subtree: subtree, deleted: map[string]bool{}, news: make(chan struct{})}
+	s := &subscriber{Subtree: subtree}
 	s.Path = l.full(subtree.Path)
 	if err := l.addRecursive(ctx, k, s); err != nil {
 		l.unsubscribe(k, s)
@@ -121,11 +109,8 @@ func (w *watches) covers(path string) bool {
 
 // rearm has a path's listeners ask for their watches again. The caller holds w.mu.
 func (w *watches) rearm(path string) {
-	for _, t := range []topic{{path, false}, {path, true}} {
-		for ls := range w.listeners[t] {
-			w.wake(ls)
-		}
-	}
+	w.listeners.Publish(topic{path, false})
+	w.listeners.Publish(topic{path, true})
 }
 
 // loseRecursive takes, in the server's order, the answer to a request that has crossed
@@ -133,7 +118,7 @@ func (w *watches) rearm(path string) {
 func (w *watches) loseRecursive(path string) {
 	for s := range w.subscribers[path] {
 		if s.watching {
-			s.lose()
+			s.deleted.End(errWatchRemoved)
 		}
 	}
 }
@@ -149,8 +134,7 @@ func (w *watches) publish(e zk.Event) {
 	for path, level := e.Path, 0; ; level++ {
 		for s := range w.subscribers[path] {
 			if level <= s.Depth {
-				s.deleted[e.Path] = e.Type == zk.EventNodeDeleted
-				s.wake()
+				s.deleted.Add(map[string]bool{e.Path: e.Type == zk.EventNodeDeleted})
 			}
 		}
 		if path == "/" {
@@ -158,18 +142,4 @@ func (w *watches) publish(e zk.Event) {
 		}
 		path, _ = names.Split(path)
 	}
-}
-
-// take returns a subscriber's events since the last call, and a signal for the next.
-func (w *watches) take(s *subscriber) (deleted map[string]bool, more driver.Signal, _ error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if s.lost {
-		return nil, nil, errWatchRemoved
-	}
-	if isClosed(s.news) {
-		s.news = make(chan struct{})
-	}
-	deleted, s.deleted = s.deleted, map[string]bool{}
-	return deleted, s.news, nil
 }

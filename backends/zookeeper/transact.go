@@ -36,6 +36,10 @@ func (l *lease) Transact(ctx context.Context, steps []driver.Step, guards []driv
 			return nil, &driver.StepError{Index: i, Err: err}
 		}
 	}
+	return l.transact(ctx, steps, guards)
+}
+
+func (l *lease) transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {
 	t := &transaction{lease: l, steps: steps, guards: guards, unpinnings: make([]unpinning, len(steps))}
 	if err := t.apply(ctx); err != nil {
 		return nil, err

@@ -8,6 +8,8 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/fanout"
+	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -18,15 +20,15 @@ const maxRemembered = 256
 // once and ends with the connection.
 type watches struct {
 	mu        sync.Mutex
-	listeners map[topic]map[*listener]struct{}
-	entries   map[string]*entryWatch // by path
-	deleted   map[string]bool        // protected entries' paths, which are never used again
+	listeners fanout.Listeners[topic] // each listens before the request that sets its watch
+	entries   map[string]*entryWatch  // by path
+	deleted   map[string]bool         // protected entries' paths, which are never used again
 
 	subscribers map[string]map[*subscriber]struct{} // by the path of their recursive watch
 
 	onServer map[topic]struct{}  // the watches that the server has
 	idle     map[string]struct{} // their paths, where nobody may be listening
-	idled    chan struct{}       // says that idle has grown
+	idled    wait.Bell           // says that idle has grown
 }
 
 // A topic is a node's data and existence, or else its children.
@@ -35,11 +37,7 @@ type topic struct {
 	children bool
 }
 
-// A listener is woken by the first event on any of its topics.
-type listener struct {
-	woken  chan struct{}
-	topics []topic
-}
+type listener = fanout.Listener[topic]
 
 // An entryWatch outlasts the call that set it, so that the next call need not.
 type entryWatch struct {
@@ -47,35 +45,6 @@ type entryWatch struct {
 	err error
 	// Guarded by watches.mu.
 	gone, fired bool
-}
-
-// listen must come before the request that sets the watch. The caller holds w.mu.
-func (w *watches) listen(topics ...topic) *listener {
-	ls := &listener{woken: make(chan struct{}), topics: topics}
-	if w.listeners == nil {
-		w.listeners = map[topic]map[*listener]struct{}{}
-	}
-	for _, t := range topics {
-		if w.listeners[t] == nil {
-			w.listeners[t] = map[*listener]struct{}{}
-		}
-		w.listeners[t][ls] = struct{}{}
-	}
-	return ls
-}
-
-// wake ends a listener. The caller holds w.mu.
-func (w *watches) wake(ls *listener) {
-	if isClosed(ls.woken) {
-		return
-	}
-	close(ls.woken)
-	for _, t := range ls.topics {
-		if delete(w.listeners[t], ls); len(w.listeners[t]) == 0 {
-			delete(w.listeners, t)
-			w.noteIfIdle(t.path)
-		}
-	}
 }
 
 // set records a watch that the server has set.
@@ -97,7 +66,7 @@ func (w *watches) unheard(path string) bool {
 	node, children := topic{path, false}, topic{path, true}
 	_, onNode := w.onServer[node]
 	_, onChildren := w.onServer[children]
-	return (onNode || onChildren) && w.listeners[node] == nil && w.listeners[children] == nil && w.subscribers[path] == nil
+	return (onNode || onChildren) && !w.listeners.Has(node) && !w.listeners.Has(children) && w.subscribers[path] == nil
 }
 
 // noteIfIdle marks a path for removal. The caller holds w.mu.
@@ -109,10 +78,7 @@ func (w *watches) noteIfIdle(path string) {
 		w.idle = map[string]struct{}{}
 	}
 	w.idle[path] = struct{}{}
-	select {
-	case w.idled <- struct{}{}:
-	default:
-	}
+	w.idled.Ring()
 }
 
 func (w *watches) takeIdle() map[string]struct{} {
@@ -147,15 +113,13 @@ func (w *watches) removed(path string, tryAgain bool) {
 // end wakes the listeners of a watch that the server no longer has. The caller holds w.mu.
 func (w *watches) end(t topic) {
 	delete(w.onServer, t)
-	for ls := range w.listeners[t] {
-		w.wake(ls)
-	}
+	w.listeners.Publish(t)
 }
 
 func (w *watches) drop(ls *listener) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.wake(ls)
+	w.listeners.Fire(ls)
 }
 
 func (w *watches) fire(e zk.Event) {
@@ -194,14 +158,10 @@ func (w *watches) fireAll() {
 	for path := range w.entries {
 		w.settle(path, false)
 	}
-	for _, listeners := range w.listeners {
-		for ls := range listeners {
-			w.wake(ls)
-		}
-	}
+	w.listeners.PublishAll()
 	for _, subscribers := range w.subscribers {
 		for s := range subscribers {
-			s.lose()
+			s.deleted.End(errWatchRemoved)
 		}
 	}
 }
@@ -213,7 +173,7 @@ func (l *lease) signal(ctx context.Context, t topic, arm func(fire func()) error
 		return nil, err
 	}
 	k.watches.mu.Lock()
-	ls := k.watches.listen(t)
+	ls := k.watches.listeners.Listen(t)
 	k.watches.mu.Unlock()
 	fire := func() { k.watches.drop(ls) }
 	if err := arm(fire); err != nil {
@@ -224,7 +184,7 @@ func (l *lease) signal(ctx context.Context, t topic, arm func(fire func()) error
 		fire()
 	}
 	context.AfterFunc(ctx, fire)
-	return ls.woken, nil
+	return ls.Fired, nil
 }
 
 func watching(op uint32, path string) *tap { return &tap{request: request{op, path}, watch: true} }

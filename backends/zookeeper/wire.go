@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // This file is all that reaches under the client, into the frames. It gets what
@@ -305,16 +306,7 @@ func (w *wire) ask(op uint32, body []byte, answer func(body []byte, err error)) 
 	}
 }
 
-func (w *wire) sessionClosed() bool { return isClosed(w.closed) }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
+func (w *wire) sessionClosed() bool { return wait.Closed(w.closed) }
 
 // closeSession asks the server to end the connection's session.
 func (w *wire) closeSession() error {

@@ -17,6 +17,11 @@ const Stagger = 150 * time.Millisecond
 // It returns only when every try has, and gives any later success to discard. A
 // try's context ends by then, so what it makes must not depend on that.
 func First[T any](ctx context.Context, n int, try func(ctx context.Context, i int) (T, error), discard func(T)) (T, error) {
+	return Staggered(ctx, n, Stagger, try, discard)
+}
+
+// Staggered is [First] with another time between the tries.
+func Staggered[T any](ctx context.Context, n int, headStart time.Duration, try func(ctx context.Context, i int) (T, error), discard func(T)) (T, error) {
 	type result struct {
 		value T
 		err   error
@@ -33,7 +38,7 @@ func First[T any](ctx context.Context, n int, try func(ctx context.Context, i in
 				value, err := try(ctx, i)
 				results <- result{value, err}
 			}(started)
-			started, running, stagger = started+1, running+1, time.After(Stagger)
+			started, running, stagger = started+1, running+1, time.After(headStart)
 		}
 		if running == 0 {
 			break

@@ -23,6 +23,10 @@ const Reserved = "_coord"
 // Signpost is where the backends of this module keep a namespace's signpost.
 const Signpost = "/" + Reserved + "/signpost"
 
+// ClientGoPrefix begins the Name under which Kubernetes shows a leader of client-go's, who has no entry.
+// No real entry has such a Name.
+const ClientGoPrefix = "/client-go/"
+
 // entryName matches the names of entries that lie among nodes: ZooKeeper's, and etcd's.
 var entryName = regexp.MustCompile(`^_c_[0-9a-f-]{32,36}-(lock-|latch-|lease-|__READ__|__WRIT__)-?[0-9]{9,10}$|^[0-9a-f]+_coord_seat[0-9]+\.`)
 

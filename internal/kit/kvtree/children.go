@@ -1,9 +1,11 @@
 package kvtree
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -11,6 +13,22 @@ import (
 // all, and then those that have changed. It waits until it has heard of the put that was
 // made at a revision. Otherwise it follows the rules of a driver.ChildFeed.
 type KeyFeed func(ctx context.Context, revision uint64) ([]Record, driver.Signal, error)
+
+// Follow reports what a feed returns, whenever it has more. It ends as [Store.Follow] does.
+func Follow(ctx context.Context, next KeyFeed, report func([]Record) error) error {
+	for {
+		records, more, err := next(ctx, 0)
+		if err == nil {
+			err = report(records)
+		}
+		if err == nil {
+			err = cmp.Or(wait.For(ctx, more), ctx.Err())
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
 
 // ChildFeed returns the feed of a path's children, on a store whose Modified is a revision.
 func ChildFeed(store Store, path string, keys KeyFeed) driver.ChildFeed {

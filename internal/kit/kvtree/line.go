@@ -2,6 +2,7 @@ package kvtree
 
 import (
 	"cmp"
+	"path"
 	"slices"
 
 	"github.com/coord/coord/driver"
@@ -14,8 +15,14 @@ type Placed struct {
 	Place uint64
 }
 
-// Line puts entries in order.
-func Line(entries []Placed) []driver.Entry {
+// Line returns the entries among a directory's keys, in order. Parse reports false for any other key.
+func Line[KV any](dir string, keys []KV, parse func(dir string, key KV) (Placed, bool)) []driver.Entry {
+	entries := make([]Placed, 0, len(keys))
+	for _, key := range keys {
+		if e, ok := parse(dir, key); ok {
+			entries = append(entries, e)
+		}
+	}
 	slices.SortFunc(entries, func(a, b Placed) int {
 		return cmp.Or(cmp.Compare(a.Place, b.Place), cmp.Compare(a.Token, b.Token))
 	})
@@ -25,3 +32,6 @@ func Line(entries []Placed) []driver.Entry {
 	}
 	return line
 }
+
+// SplitKey cuts a key after its last slash.
+func SplitKey(key string) (dir, name string) { return path.Split(key) }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -62,7 +63,7 @@ func (t *Tree) WriteSignpostAt(ctx context.Context, path string, next driver.Sig
 
 // WatchSignpost implements driver.Mover.
 func (t *Tree) WatchSignpost(ctx context.Context) (driver.Signal, error) {
-	signal, fire := NewSignal()
+	signal, fire := wait.NewSignal()
 	return signal, t.store.Watch(ctx, names.Signpost, false, fire)
 }
 

@@ -13,9 +13,9 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -134,15 +134,9 @@ func (t *Tree) Children(ctx context.Context, path string) ([]string, error) {
 	return nil, err
 }
 
-// NewSignal returns a signal, and a function that closes it and is safe to repeat.
-func NewSignal() (driver.Signal, func()) {
-	signal := make(chan struct{})
-	return signal, sync.OnceFunc(func() { close(signal) })
-}
-
 // WatchNode implements driver.Nodes.
 func (t *Tree) WatchNode(ctx context.Context, path string) (driver.Signal, error) {
-	signal, fire := NewSignal()
+	signal, fire := wait.NewSignal()
 	if path == "/" {
 		return signal, nil
 	}
@@ -158,6 +152,6 @@ func (t *Tree) WatchNode(ctx context.Context, path string) (driver.Signal, error
 
 // WatchChildren implements driver.Nodes.
 func (t *Tree) WatchChildren(ctx context.Context, path string) (driver.Signal, error) {
-	signal, fire := NewSignal()
+	signal, fire := wait.NewSignal()
 	return signal, t.store.Watch(ctx, path, true, fire)
 }

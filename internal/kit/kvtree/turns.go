@@ -3,6 +3,8 @@ package kvtree
 import (
 	"context"
 	"sync"
+
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // turns is a lock for each key, whose wait a context can end.
@@ -12,7 +14,7 @@ type turns struct {
 }
 
 type turn struct {
-	taken chan struct{}
+	taken wait.Slots
 	users int
 }
 
@@ -24,7 +26,7 @@ func (ts *turns) take(ctx context.Context, key string) (done func(), ok bool) {
 		if ts.keys == nil {
 			ts.keys = map[string]*turn{}
 		}
-		t = &turn{taken: make(chan struct{}, 1)}
+		t = &turn{taken: make(wait.Slots, 1)}
 		ts.keys[key] = t
 	}
 	t.users++
@@ -37,14 +39,12 @@ func (ts *turns) take(ctx context.Context, key string) (done func(), ok bool) {
 			delete(ts.keys, key)
 		}
 	}
-	select {
-	case t.taken <- struct{}{}:
-		return func() {
-			<-t.taken
-			forget()
-		}, true
-	case <-ctx.Done():
+	if t.taken.Take(ctx) != nil {
 		forget()
 		return nil, false
 	}
+	return func() {
+		t.taken.Free()
+		forget()
+	}, true
 }

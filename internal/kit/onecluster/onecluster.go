@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 const (
@@ -49,20 +51,19 @@ type Check struct {
 	ask      Ask
 	lookUp   func(ctx context.Context, name string) ([]string, error)
 	ctx      context.Context
-	cancel   context.CancelFunc
-	workers  sync.WaitGroup
+	workers  *workers.Group
 	conflict atomic.Pointer[error]
 
-	mu         sync.Mutex
-	answers    map[Host]string
-	home       string        // the first answer, for as long as any host stands by it
-	superseded chan struct{} // closed by the next Await
+	mu        sync.Mutex
+	answers   map[Host]string
+	home      string             // the first answer, for as long as any host stands by it
+	supersede context.CancelFunc // ends the repeated questions of the last Await
 }
 
 // New returns a Check that has yet to ask any host.
 func New(ask Ask) *Check {
-	c := &Check{ask: ask, lookUp: net.DefaultResolver.LookupHost, answers: map[Host]string{}, superseded: make(chan struct{})}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c := &Check{ask: ask, lookUp: net.DefaultResolver.LookupHost, answers: map[Host]string{}, supersede: func() {}}
+	c.workers, c.ctx = workers.New()
 	return c
 }
 
@@ -75,24 +76,23 @@ func (c *Check) Await(ctx context.Context, names []string) error {
 	answered, finished := make(chan struct{}), make(chan struct{}, len(names))
 	onAnswer := sync.OnceFunc(func() { close(answered) })
 
+	latest, supersede := context.WithCancel(c.ctx)
 	c.mu.Lock()
-	if c.ctx.Err() != nil {
-		c.mu.Unlock()
-		return driver.NotApplied(c.ctx.Err())
-	}
-	close(c.superseded)
-	superseded := make(chan struct{})
-	c.superseded = superseded
+	c.supersede()
+	c.supersede = supersede
+	c.mu.Unlock()
 	for _, name := range names {
-		c.workers.Go(func() {
+		started := c.workers.Go(func() {
 			heard, settled := c.askName(name, len(names) == 1, nil, onAnswer)
 			finished <- struct{}{}
-			for pause := minGrace; !settled && c.sleep(pause, superseded); pause = min(2*pause, patience) {
+			for pause := minGrace; !settled && wait.Sleep(latest, pause) == nil; pause = min(2*pause, patience) {
 				heard, settled = c.askName(name, len(names) == 1, heard, onAnswer)
 			}
 		})
+		if !started {
+			return driver.NotApplied(c.ctx.Err())
+		}
 	}
-	c.mu.Unlock()
 
 	var graceOver, halfTime <-chan time.Time
 	if deadline, ok := ctx.Deadline(); ok { // The caller has yet to renew its lease.
@@ -113,17 +113,6 @@ func (c *Check) Await(ctx context.Context, names []string) error {
 		}
 	}
 	return c.Err()
-}
-
-// sleep reports false if it was cut short.
-func (c *Check) sleep(d time.Duration, superseded <-chan struct{}) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-superseded:
-	case <-c.ctx.Done():
-	}
-	return false
 }
 
 // askName returns the addresses of a name that have answered, and whether there is no need to ask
@@ -228,9 +217,4 @@ func (c *Check) Err() error {
 }
 
 // Close ends the questions that are under way, and waits for them.
-func (c *Check) Close() {
-	c.mu.Lock()
-	c.cancel()
-	c.mu.Unlock()
-	c.workers.Wait()
-}
+func (c *Check) Close() { c.workers.Close() }

@@ -2,7 +2,7 @@
 // that its server was wiped or restored. A holder that the server forgot may be cut off, and
 // then goes on until its deadline.
 //
-// How to notice the loss is the driver's business. It calls [Period.Extend] when it does, and
+// A driver notices the loss with a [Mark], or in a way of its own. It then calls [Period.Extend]. It calls
 // [Period.Await] before it joins a line and for [driver.Forgetful].
 package quarantine
 
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
 )
 
 // A Period is over until it is extended. It is safe for concurrent use.
@@ -48,9 +49,7 @@ func (p *Period) Err() error {
 // Await blocks until the period is over or ctx ends, and returns [Period.Err].
 func (p *Period) Await(ctx context.Context) error {
 	for left := p.left(); left > 0; left = p.left() {
-		select {
-		case <-time.After(left):
-		case <-ctx.Done():
+		if wait.Sleep(ctx, left) != nil {
 			return p.Err()
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/kit/workers"
 )
 
 const (
@@ -27,8 +29,7 @@ type Bearer struct {
 	age, pause time.Duration
 
 	ctx     context.Context // ends with Close
-	cancel  context.CancelFunc
-	fetches sync.WaitGroup
+	fetches *workers.Group
 
 	mu        sync.Mutex
 	token     string
@@ -77,7 +78,7 @@ func NewBearer(text string, file File, ask func(context.Context) (string, error)
 	if err != nil {
 		return nil, err
 	}
-	b.ctx, b.cancel = context.WithCancel(context.Background())
+	b.fetches, b.ctx = workers.New()
 	return b, nil
 }
 
@@ -129,13 +130,9 @@ func (b *Bearer) await(ctx context.Context, stale string) (string, error) {
 		enough++
 	}
 	for b.token == stale && b.ended < enough && ctx.Err() == nil && b.ctx.Err() == nil {
-		b.startFetch()
-		done := b.fetching
+		done := b.startFetch()
 		b.mu.Unlock()
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
+		_ = wait.For(ctx, done)
 		b.mu.Lock()
 	}
 	if b.token != "" {
@@ -144,43 +141,39 @@ func (b *Bearer) await(ctx context.Context, stale string) (string, error) {
 	return "", driver.NotApplied(errors.Join(b.err, ctx.Err(), b.ctx.Err()))
 }
 
-// startFetch is called with mu held. A fetch that fails leaves the last token in use.
-func (b *Bearer) startFetch() {
-	if b.fetching != nil || b.ctx.Err() != nil {
-		return
+// startFetch returns a channel that is closed when the fetch that is under way has ended. A fetch
+// that fails leaves the last token in use. The caller holds b.mu.
+func (b *Bearer) startFetch() <-chan struct{} {
+	if b.fetching != nil {
+		return b.fetching
 	}
-	done := make(chan struct{})
-	b.fetching = done
 	var pause time.Duration
 	if b.token != "" {
 		pause = b.pause - time.Since(b.fetchedAt)
 	}
-	b.fetches.Go(func() {
-		select {
-		case <-time.After(pause):
-		case <-b.ctx.Done():
-		}
+	started := b.fetches.Go(func() {
+		_ = wait.Sleep(b.ctx, pause)
 		ctx, cancel := context.WithTimeout(b.ctx, askLimit)
 		defer cancel()
 		token, err := b.fetch(ctx)
-
 		b.mu.Lock()
 		defer b.mu.Unlock()
+		close(b.fetching)
 		if b.err, b.fetchedAt, b.fetching = err, time.Now(), nil; err == nil {
 			b.token = token
 		}
 		b.ended++
-		close(done)
 	})
+	if !started {
+		return b.ctx.Done()
+	}
+	b.fetching = make(chan struct{})
+	return b.fetching
 }
 
 // Close ends any call of the function, and waits for it.
 func (b *Bearer) Close() {
-	if b == nil {
-		return
+	if b != nil {
+		b.fetches.Close()
 	}
-	b.mu.Lock()
-	b.cancel()
-	b.mu.Unlock()
-	b.fetches.Wait()
 }

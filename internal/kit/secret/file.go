@@ -1,5 +1,5 @@
 // Package secret reads passwords, tokens and certificates from files that are
-// replaced while a program runs. It is for the authors of backends.
+// replaced while a program runs.
 //
 // The first reading of a file must succeed. After that, a file that is missing,
 // empty or unusable counts as unchanged, since it may be in the middle of being

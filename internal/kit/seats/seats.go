@@ -1,4 +1,5 @@
-package kvtree
+// Package seats keeps track of a lease's own entries, from each join until the entry has surely gone.
+package seats
 
 import (
 	"errors"
@@ -8,12 +9,12 @@ import (
 	"github.com/coord/coord/internal/driverr"
 )
 
-// Seats numbers a lease's entries, and gives a number out again once its entry
+// A Chart numbers a lease's entries, and gives a number out again once its entry
 // has gone for good. The stores remember deleted keys for a while and walk past
 // them all in each listing, so new names would slow a line down with every use.
 //
 // The zero value is ready for use.
-type Seats struct {
+type Chart struct {
 	mu    sync.Mutex
 	taken map[string]int // by the entry's ID
 	free  []int
@@ -26,47 +27,47 @@ type Seats struct {
 }
 
 // Take returns the seat of the entry with an ID, which is the same for each try.
-func (s *Seats) Take(id string) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	seat, ok := s.taken[id]
+func (c *Chart) Take(id string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	seat, ok := c.taken[id]
 	if ok {
 		return seat
 	}
-	if s.taken == nil {
-		s.taken = map[string]int{}
+	if c.taken == nil {
+		c.taken = map[string]int{}
 	}
-	seat = len(s.taken)
-	if last := len(s.free) - 1; last >= 0 {
-		seat, s.free = s.free[last], s.free[:last]
+	seat = len(c.taken)
+	if last := len(c.free) - 1; last >= 0 {
+		seat, c.free = c.free[last], c.free[:last]
 	}
-	s.taken[id] = seat
+	c.taken[id] = seat
 	return seat
 }
 
 // AfterJoin frees the seat if Join's result shows that it has never been sat in.
-func (s *Seats) AfterJoin(req driver.JoinRequest, err error) {
+func (c *Chart) AfterJoin(req driver.JoinRequest, err error) {
 	if err != nil && req.Try == 0 && !driverr.InDoubt(err) {
-		s.vacate(req.ID)
+		c.vacate(req.ID)
 	}
 }
 
 // AfterLeave frees the seat if Leave's result shows that the entry has gone.
-func (s *Seats) AfterLeave(e driver.Entry, err error) {
+func (c *Chart) AfterLeave(e driver.Entry, err error) {
 	if err == nil || errors.Is(err, driver.ErrNoEntry) {
-		s.vacate(e.ID)
+		c.vacate(e.ID)
 	}
 }
 
-func (s *Seats) vacate(id string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if seat, ok := s.taken[id]; ok {
-		delete(s.taken, id)
-		s.free = append(s.free, seat)
+func (c *Chart) vacate(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if seat, ok := c.taken[id]; ok {
+		delete(c.taken, id)
+		c.free = append(c.free, seat)
 	}
-	if key, ok := s.keys[id]; ok {
-		delete(s.keys, id)
-		s.noteLeft(key)
+	if key, ok := c.keys[id]; ok {
+		delete(c.keys, id)
+		c.noteLeft(key)
 	}
 }

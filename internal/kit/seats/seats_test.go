@@ -1,23 +1,23 @@
-package kvtree_test
+package seats_test
 
 import (
 	"context"
 	"testing"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/seats"
 )
 
 func TestSeatIsGivenOutAgainOnlyWhenSurelyEmpty(t *testing.T) {
-	join := func(try int, err error) func(*kvtree.Seats) {
-		return func(s *kvtree.Seats) { s.AfterJoin(driver.JoinRequest{ID: "a", Try: try}, err) }
+	join := func(try int, err error) func(*seats.Chart) {
+		return func(s *seats.Chart) { s.AfterJoin(driver.JoinRequest{ID: "a", Try: try}, err) }
 	}
-	leave := func(err error) func(*kvtree.Seats) {
-		return func(s *kvtree.Seats) { s.AfterLeave(driver.Entry{ID: "a"}, err) }
+	leave := func(err error) func(*seats.Chart) {
+		return func(s *seats.Chart) { s.AfterLeave(driver.Entry{ID: "a"}, err) }
 	}
 	for _, c := range []struct {
 		name  string
-		event func(*kvtree.Seats)
+		event func(*seats.Chart)
 		empty bool
 	}{
 		{"joined", join(0, nil), false},
@@ -29,18 +29,18 @@ func TestSeatIsGivenOutAgainOnlyWhenSurelyEmpty(t *testing.T) {
 		{"left", leave(nil), true},
 		{"found gone", leave(driver.ErrNoEntry), true},
 	} {
-		var seats kvtree.Seats
-		a, b := seats.Take("a"), seats.Take("b")
-		c.event(&seats)
-		next := seats.Take("next")
+		var chart seats.Chart
+		a, b := chart.Take("a"), chart.Take("b")
+		c.event(&chart)
+		next := chart.Take("next")
 		if (next == a) != c.empty || next == b || a == b {
 			t.Errorf("%s: seat %d follows %d and %d", c.name, next, a, b)
 		}
-		c.event(&seats)
-		if last := seats.Take("last"); last == a || last == b || last == next {
+		c.event(&chart)
+		if last := chart.Take("last"); last == a || last == b || last == next {
 			t.Errorf("%s, twice: seat %d follows %d, %d and %d", c.name, last, a, b, next)
 		}
-		if seats.Take("b") != b {
+		if chart.Take("b") != b {
 			t.Errorf("%s: another try has another seat", c.name)
 		}
 	}

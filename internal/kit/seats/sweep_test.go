@@ -1,4 +1,4 @@
-package kvtree_test
+package seats_test
 
 import (
 	"errors"
@@ -6,16 +6,16 @@ import (
 	"testing"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/seats"
 )
 
 func TestASweepRemovesOnlyStrays(t *testing.T) {
-	var seats kvtree.Seats
+	var chart seats.Chart
 	sit := func(id, key string) error {
-		seats.Take(id)
-		return seats.Sit(id, key)
+		chart.Take(id)
+		return chart.Sit(id, key)
 	}
-	leave := func(id string) { seats.AfterLeave(driver.Entry{ID: id}, nil) }
+	leave := func(id string) { chart.AfterLeave(driver.Entry{ID: id}, nil) }
 	if err := errors.Join(sit("1", "stray"), sit("2", "held"), sit("3", "leaves meanwhile"), sit("4", "used again")); err != nil {
 		t.Fatal(err)
 	}
@@ -24,7 +24,7 @@ func TestASweepRemovesOnlyStrays(t *testing.T) {
 
 	errNoReply := errors.New("no reply")
 	var removed []string
-	err := seats.Sweep(func([]string) ([]string, error) {
+	err := chart.Sweep(func([]string) ([]string, error) {
 		leave("3")
 		return []string{"stray", "held", "leaves meanwhile", "used again"}, sit("5", "used again")
 	}, func(key string) error {
@@ -38,7 +38,7 @@ func TestASweepRemovesOnlyStrays(t *testing.T) {
 		t.Errorf("a join on a key whose delete may yet land got %v, want ErrUnavailable", err)
 	}
 
-	err = seats.Sweep(func([]string) ([]string, error) { return nil, nil }, func(key string) error {
+	err = chart.Sweep(func([]string) ([]string, error) { return nil, nil }, func(key string) error {
 		removed = append(removed, key)
 		return nil
 	})
