@@ -3,18 +3,14 @@ package zookeeper
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-zookeeper/zk"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
 )
-
-// readsAtOnce is how many nodes a feed asks for without waiting. Each takes two goroutines.
-const readsAtOnce = 40
 
 // Feed reads each node that an event names, since events have no data. It lasts as
 // long as its link.
@@ -81,25 +77,15 @@ func (l *lease) readNews(ctx context.Context, s *subscriber, events map[string]b
 }
 
 // readAll reads nodes and, if asked to, the paths of their children.
-func (l *lease) readAll(ctx context.Context, paths []string, withChildren bool) (changes []driver.Change, children []string, _ error) {
+func (l *lease) readAll(ctx context.Context, paths []string, withChildren bool) (changes []driver.Change, children []string, err error) {
 	changes = make([]driver.Change, len(paths))
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(readsAtOnce)
-	var mu sync.Mutex
-	for i, path := range paths {
-		reads.Go(func() error {
-			node, below, err := l.readOne(ctx, path, withChildren)
-			changes[i] = driver.Change{Path: path, Node: node}
-			mu.Lock()
-			defer mu.Unlock()
-			for _, name := range below {
-				children = append(children, names.Dir(path)+name)
-			}
-			return err
-		})
-	}
-	err := reads.Wait()
-	return changes, children, err
+	below := make([][]string, len(paths))
+	err = readEach(ctx, len(paths), func(ctx context.Context, i int) (err error) {
+		changes[i].Path = paths[i]
+		changes[i].Node, below[i], err = l.readOne(ctx, paths[i], withChildren)
+		return err
+	})
+	return changes, slices.Concat(below...), err
 }
 
 // readOne returns nil for a node that is absent.
@@ -126,5 +112,5 @@ func (l *lease) readOne(ctx context.Context, path string, withChildren bool) (no
 	case err != nil:
 		return nil, nil, err
 	}
-	return node, shown(l.full(path), listed), nil
+	return node, l.pathsBelow(path, listed), nil
 }

@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/coord/coord/driver"
 )
 
@@ -77,15 +75,11 @@ func (l *lease) lineAmong(ctx context.Context, dir string, children []string) ([
 	if len(foreign) == 0 {
 		return lineOf(entries), nil
 	}
-	looks, ctx := errgroup.WithContext(ctx)
-	looks.SetLimit(readsAtOnce)
-	for i := range foreign {
-		looks.Go(func() (err error) {
-			foreign[i].name, err = l.identify(ctx, dir, foreign[i].name)
-			return err
-		})
-	}
-	if err := looks.Wait(); err != nil {
+	err := readEach(ctx, len(foreign), func(ctx context.Context, i int) (err error) {
+		foreign[i].name, err = l.identify(ctx, dir, foreign[i].name)
+		return err
+	})
+	if err != nil {
 		return nil, driver.NotApplied(err)
 	}
 	foreign = slices.DeleteFunc(foreign, func(c entryName) bool { return c.name == "" })

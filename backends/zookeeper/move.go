@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/go-zookeeper/zk"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/names"
@@ -45,28 +44,24 @@ func (l *lease) FindSignposts(ctx context.Context, namespaces []string) ([]drive
 		return nil, driver.NotApplied(err)
 	}
 	found := make([]driver.FoundSignpost, len(namespaces))
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(readsAtOnce)
-	for i, namespace := range namespaces {
-		reads.Go(func() error {
-			var data []byte
-			var stat *zk.Stat
-			err := l.do(ctx, small, nil, func() (err error) {
-				data, stat, err = l.client.Get(namespace + names.Signpost)
-				return err
-			})
-			switch {
-			case err == nil:
-				found[i].Signpost = signpostOf(data, versionIn(stat))
-			case errors.Is(err, driver.ErrDenied):
-				found[i].Denial = err
-			case !errors.Is(err, driver.ErrNoNode):
-				return err
-			}
-			return nil
+	err = readEach(ctx, len(namespaces), func(ctx context.Context, i int) error {
+		var data []byte
+		var stat *zk.Stat
+		err := l.do(ctx, small, nil, func() (err error) {
+			data, stat, err = l.client.Get(namespaces[i] + names.Signpost)
+			return err
 		})
-	}
-	if err = reads.Wait(); err == nil && !k.alive() { // The answers may be the next link's.
+		switch {
+		case err == nil:
+			found[i].Signpost = signpostOf(data, versionIn(stat))
+		case errors.Is(err, driver.ErrDenied):
+			found[i].Denial = err
+		case !errors.Is(err, driver.ErrNoNode):
+			return err
+		}
+		return nil
+	})
+	if err == nil && !k.alive() { // The answers may be the next link's.
 		err = errDisconnected
 	}
 	return found, driver.NotApplied(err)
@@ -110,12 +105,10 @@ func (l *lease) ReadTree(ctx context.Context) (driver.Tree, error) {
 	}
 	r := &treeReader{lease: l, tree: driver.Tree{Nodes: map[string]driver.StoredNode{"/": {}}, Signposts: map[string][]byte{}}}
 	for paths := []string{"/"}; len(paths) > 0; paths, r.below = r.below, nil {
-		reads, ctx := errgroup.WithContext(ctx)
-		reads.SetLimit(readsAtOnce)
-		for _, path := range paths {
-			reads.Go(func() error { return swap(r.read(ctx, path), driver.ErrNoNode, nil) })
-		}
-		if err := reads.Wait(); err != nil {
+		err := readEach(ctx, len(paths), func(ctx context.Context, i int) error {
+			return swap(r.read(ctx, paths[i]), driver.ErrNoNode, nil)
+		})
+		if err != nil {
 			return driver.Tree{}, err
 		}
 	}
@@ -164,8 +157,7 @@ func (r *treeReader) read(ctx context.Context, path string) error {
 	if r.tree.Nodes[path] = node; signpost != nil {
 		r.tree.Signposts[path] = signpost
 	}
-	for _, name := range shown(r.full(path), children) {
-		child := names.Dir(path) + name
+	for _, child := range r.pathsBelow(path, children) {
 		if _, illegal := names.Clean(child); illegal != nil { // The client may refuse to ask for it.
 			r.tree.Nodes[child] = driver.StoredNode{}
 		} else {

@@ -66,6 +66,14 @@ func shown(dir string, children []string) []string {
 	return slices.DeleteFunc(children, func(name string) bool { return isHidden(name) || dir == "/" && name == "zookeeper" })
 }
 
+// pathsBelow returns the paths of those of a node's children that are shown.
+func (l *lease) pathsBelow(path string, children []string) (below []string) {
+	for _, name := range shown(l.full(path), children) {
+		below = append(below, names.Dir(path)+name)
+	}
+	return below
+}
+
 func isHidden(name string) bool {
 	return isProtected(name) || isPin(name) || name == names.Reserved
 }

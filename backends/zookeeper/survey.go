@@ -42,48 +42,43 @@ type survey struct {
 
 // list returns the lines at some paths, whose entries have yet to be read, and the
 // paths one level down.
-func (s *survey) list(ctx context.Context, paths []string) (lines []driver.LineInfo, below []string, _ error) {
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(readsAtOnce)
-	for _, path := range paths {
-		reads.Go(func() error {
-			var children []string
-			var stat *zk.Stat
-			if err := s.do(ctx, largeReply, nil, s.childrenAndStat(s.full(path), &children, &stat)); err != nil {
-				return swap(err, driver.ErrNoNode, nil)
+func (s *survey) list(ctx context.Context, paths []string) (lines []driver.LineInfo, below []string, err error) {
+	err = readEach(ctx, len(paths), func(ctx context.Context, i int) error {
+		path := paths[i]
+		var children []string
+		var stat *zk.Stat
+		if err := s.do(ctx, largeReply, nil, s.childrenAndStat(s.full(path), &children, &stat)); err != nil {
+			return swap(err, driver.ErrNoNode, nil)
+		}
+		entries, err := s.lineAmong(ctx, s.full(path), children)
+		if err != nil {
+			return err
+		}
+		persistent, err := s.wasMadePersistent(ctx, s.full(path), stat)
+		if err != nil {
+			return swap(err, driver.ErrNoNode, nil)
+		}
+		line := driver.LineInfo{Path: path}
+		for _, e := range entries {
+			line.Entries = append(line.Entries, driver.EntryInfo{Entry: e})
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.report()
+		if parent, _ := names.Split(path); !persistent {
+			line.Scaffolds = s.scaffolds[parent] + 1
+			s.scaffolds[path] = line.Scaffolds
+		}
+		if len(line.Entries) > 0 && path != "/" {
+			lines = append(lines, line)
+		}
+		for _, child := range s.pathsBelow(path, children) {
+			if child, err := names.Clean(child); err == nil { // The client may refuse to ask for a path that is not legal.
+				below = append(below, child)
 			}
-			entries, err := s.lineAmong(ctx, s.full(path), children)
-			if err != nil {
-				return err
-			}
-			persistent, err := s.wasMadePersistent(ctx, s.full(path), stat)
-			if err != nil {
-				return swap(err, driver.ErrNoNode, nil)
-			}
-			line := driver.LineInfo{Path: path}
-			for _, e := range entries {
-				line.Entries = append(line.Entries, driver.EntryInfo{Entry: e})
-			}
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.report()
-			if parent, _ := names.Split(path); !persistent {
-				line.Scaffolds = s.scaffolds[parent] + 1
-				s.scaffolds[path] = line.Scaffolds
-			}
-			if len(line.Entries) > 0 && path != "/" {
-				lines = append(lines, line)
-			}
-			for _, name := range shown(s.full(path), children) {
-				// The client may refuse to ask for a path that is not legal.
-				if child, err := names.Clean(names.Dir(path) + name); err == nil {
-					below = append(below, child)
-				}
-			}
-			return nil
-		})
-	}
-	err := reads.Wait()
+		}
+		return nil
+	})
 	return lines, below, err
 }
 
