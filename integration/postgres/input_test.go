@@ -75,7 +75,7 @@ func TestMistakesInTheURLAreNamed(t *testing.T) {
 		s.wantRefusal(s.URL("tls=true"), coord.ErrInvalid, "TLS is set both")
 		s.wantRefusal(s.URL("sslmode=disable"), coord.ErrDenied)
 		s.wantRefusal(s.URL("sslrootcert=system"), coord.ErrDenied, "certificate")
-		s.wantRefusal("jdbc:postgresql://"+s.Server.Addr()+"/coord?password=open-sesame", coord.ErrInvalid, "@"+s.Server.Addr()+"/coord")
+		s.wantRefusal("jdbc:postgresql://"+s.Server.Addr()+"/coord?password=open-sesame", coord.ErrInvalid, "prefix before its scheme")
 		if kind == testserver.Postgres { // PgBouncer lets its client in, and goes on trying.
 			s.wantRefusal(with("/coord/", "/shop/"), coord.ErrRefused, "shop", "create the database")
 		}

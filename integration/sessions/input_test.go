@@ -42,7 +42,7 @@ func TestPastedListSelectsNoOtherLock(t *testing.T) {
 		meant := kind.URL([]string{addr, addr}, f.Namespace)
 		_, err := f.TryOpenURL(f.URL() + "," + addr + f.Namespace)
 		f.WantErr(err, coord.ErrInvalid)
-		wantWords(f, err, meant)
+		wantWords(f, err, "a host after its namespace", "%2C")
 
 		// A comma in a namespace means the same, however it is written.
 		f.Must(fixture.ErrOf(f.OpenURL(meant + ",b").Mutex("/job").Lock(f.Ctx)))
