@@ -7,65 +7,82 @@ LINTER  := $(CURDIR)/bin/golangci-lint
 # The library, and the guide's driver, which is a module of its own.
 MODULES := . examples/driver
 
-# Tests mostly wait for timeouts, so many run at once. Few packages do, since a
-# starved session loses its lease.
-TEST := go test -race -vet=off -count=1 -p 2 -parallel 32
+# Tests mostly wait for timeouts, so many run at once.
+TEST := go test -race -vet=off -count=1 -parallel 32 -timeout 20m
 
-# The longest packages start first. The command's tests and the guide's do little
-# but wait, so they run beside these. integration/compat and integration/deployed
-# have targets of their own.
-WITH_TESTS := -race -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}'
-DEPLOYED := $(addprefix integration/,zookeeper etcd consul postgres kubernetes security sessions)
-APART := $(addprefix github.com/coord/coord/,cmd/coord integration/compat $(DEPLOYED))
-PACKAGES = $(filter-out $(APART),$(shell go list $(WITH_TESTS) ./integration/conformance ./integration/... ./...))
+# Go links a test binary anew for each run, unless it has a place to keep it. There are
+# two places, since some folders of integration have the names of other packages.
+UNIT        := $(TEST) -o bin/tests/unit/
+INTEGRATION := $(TEST) -o bin/tests/integration/
 
-# Go links a test binary anew for each run, unless it has a place to keep it.
-KEEP := -o bin/tests/
+# The packages outside integration, but for the command, whose tests run beside them.
+PACKAGES = $(shell go list -race -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /integration/ -e /cmd/)
+
+# The folders of test-integration. The longest start first, and a new folder comes last.
+LONGEST := failover moves sessions zookeeper postgres kubernetes consul etcd security
+OTHERS  := $(filter-out $(LONGEST) conformance compat,$(patsubst integration/%/,%,$(filter %/,$(wildcard integration/*/))))
+FOLDERS := $(addprefix ./integration/,$(LONGEST) $(OTHERS))
+
+# How many of those folders run at once. A starved session loses its lease, so lower
+# this on a machine that is slow or busy.
+AT_ONCE ?= 3
 
 # The race detector would sleep for a second at each exit.
 export GORACE ?= atexit_sleep_ms=0
 
 FUZZTIME ?= 100000x
 
-.PHONY: compile test test-rules test-cluster test-deployed compat soak test-postgres18 bench scale fuzz lint
+.PHONY: compile test test-packages test-command test-guide test-conformance test-rules test-integration compat soak bench scale fuzz lint
 
-# Fetches and builds first, so that none of that runs beside the tests. One of
-# them installs the command with -trimpath.
+# Tests and servers with small heaps would collect garbage all the time.
+test test-integration: export GOGC ?= 400
+
+# Fetches and builds first, so that none of that runs beside the tests. Some tests
+# build the command, and one of them installs it with -trimpath.
 compile:
-	$(SERVERS) true
-	@$(TEST) $(KEEP) -exec true $(PACKAGES) >/dev/null
-	go list -race -test -export ./cmd/coord >/dev/null
-	go -C examples/driver list -race -test -export ./... >/dev/null
-	go list -trimpath -export ./cmd/coord >/dev/null
+	@$(SERVERS) true
+	@$(UNIT) -c $(PACKAGES) >/dev/null
+	@$(INTEGRATION) -c ./integration/... ./rig/testserver >/dev/null
+	@go list -race -test -export ./cmd/coord >/dev/null
+	@go -C examples/driver list -race -test -export ./... >/dev/null
+	@go list -export ./cmd/coord >/dev/null
+	@go list -trimpath -export ./cmd/coord >/dev/null
+
+test: compile test-rules
+	@$(MAKE) --no-print-directory --keep-going -j4 test-packages test-command test-guide test-conformance
+
+test-packages:
+	@$(SERVERS) $(UNIT) -p 1 $(PACKAGES) $(ARGS)
+
+test-command:
+	@$(SERVERS) $(TEST) ./cmd/coord $(ARGS)
+
+test-guide:
+	@cd examples/driver && $(TEST) ./... $(ARGS)
+
+test-conformance:
+	@$(SERVERS) $(INTEGRATION) ./integration/conformance $(ARGS)
 
 # The search has no goroutines to race, and the detector would make it ten times slower.
 test-rules:
-	go test -vet=off -count=1 -v $(ARGS) ./internal/rules
-
-# Tests and servers with small heaps would collect garbage all the time.
-test: export GOGC ?= 400
-test: compile test-rules
-	@($(SERVERS) $(TEST) $(ARGS) ./cmd/coord && cd examples/driver && $(TEST) $(ARGS) ./...) & beside=$$!; \
-	$(SERVERS) $(TEST) $(KEEP) $(ARGS) $(PACKAGES); status=$$?; \
-	wait $$beside && exit $$status
-
-test-cluster: compile
-	COORD_CLUSTER=1 $(SERVERS) $(TEST) -run Cluster $(ARGS) ./rig/testserver
-	COORD_CLUSTER=1 $(SERVERS) $(TEST) -timeout 30m $(ARGS) ./integration/failover/...
+	go test -vet=off -count=1 -v ./internal/rules $(ARGS)
 
 # A session on a slow link has no time to spare for other tests' servers, so those tests run alone.
-test-deployed:
-	$(SERVERS) $(TEST) -timeout 20m $(ARGS) $(addprefix ./,$(DEPLOYED))
+test-integration: compile
+	COORD_CLUSTER=1 $(SERVERS) $(INTEGRATION) -p $(AT_ONCE) -skip OnASlowLink $(FOLDERS) ./rig/testserver $(ARGS)
+	$(SERVERS) $(INTEGRATION) -run OnASlowLink ./integration/sessions $(ARGS)
 
 compat:
-	COORD_COMPAT=1 $(SERVERS) $(TEST) $(KEEP) $(ARGS) ./integration/compat
+	COORD_COMPAT=1 $(SERVERS) $(INTEGRATION) ./integration/compat $(ARGS)
 
-# CI leaves this to the soak, and so does not fetch a second PostgreSQL.
-test-postgres18:
-	COORD_POSTGRES_18=1 $(SERVERS) $(TEST) -timeout 20m $(ARGS) ./integration/postgres
-
-soak: test-postgres18
-	COORD_SOAK=1 $(SERVERS) go test -count=1 -v -timeout 2h -p 1 -run Soak $(ARGS) ./integration/failover/... ./integration/moves
+# The repeats of the suite come first, then PostgreSQL 18, and then the random faults.
+# Those run without the race detector, so that they get through more work.
+soak: export COORD_SOAK = 1
+soak:
+	$(SERVERS) $(TEST) -timeout 1h -p 1 -run Soak ./integration/conformance ./integration/security $(ARGS)
+	COORD_POSTGRES_18=1 $(SERVERS) $(TEST) -run SoakOnPostgres ./integration/conformance $(ARGS)
+	COORD_POSTGRES_18=1 $(SERVERS) $(TEST) ./integration/postgres $(ARGS)
+	$(SERVERS) go test -count=1 -v -timeout 2h -p 1 -run Soak ./integration/failover ./integration/moves $(ARGS)
 
 bench:
 	$(SERVERS) go run ./bench $(ARGS)

@@ -21,7 +21,7 @@ func TestConformance(t *testing.T) {
 	kinds := append(testserver.Kinds(), testserver.Postgres, testserver.Kubernetes)
 	fixture.OnEach(t, kinds, func(t *testing.T, kind testserver.Kind) {
 		if kind == testserver.Postgres {
-			conformance.Run(t, harness.Busy(strictPostgres(t, kind)))
+			conformance.Run(t, harness.Busy(strictPostgres(t, kind, testserver.Options{})))
 		} else {
 			conformance.Run(t, harness.Busy(testserver.New(t, kind, roomy)))
 		}
@@ -45,16 +45,17 @@ func TestConformanceWithNativeLocks(t *testing.T) {
 // TestContract runs the driver's contract on set-ups that have the whole suite only in the soak.
 func TestContract(t *testing.T) {
 	t.Parallel()
-	kinds := []testserver.Kind{testserver.Etcd34, testserver.Postgres, testserver.PgBouncer}
+	kinds := []testserver.Kind{testserver.Etcd34, testserver.PgBouncer}
 	fixture.OnEach(t, kinds, func(t *testing.T, kind testserver.Kind) {
 		conformance.Run(t, harness.Busy(testserver.New(t, kind, roomy)), conformance.Contract)
 	})
 }
 
-// strictPostgres starts a server with TLS, and with settings that the driver must
-// override. The role has only what an administrator's SQL grants it.
-func strictPostgres(t *testing.T, kind testserver.Kind) *testserver.Server {
-	server := testserver.New(t, kind, testserver.Options{Secure: true, Args: testserver.HostilePostgres()})
+// strictPostgres starts a server with settings that the driver must override. The role
+// has only what an administrator's SQL grants it.
+func strictPostgres(t *testing.T, kind testserver.Kind, options testserver.Options) *testserver.Server {
+	options.Args = testserver.HostilePostgres()
+	server := testserver.New(t, kind, options)
 	for _, sql := range []string{"REVOKE CREATE ON DATABASE coord FROM coord", postgres.Schema(testserver.Account)} {
 		fixture.Must(t, server.SQL(t.Context(), testserver.Account, sql))
 	}

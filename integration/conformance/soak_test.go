@@ -23,9 +23,13 @@ func TestSoakOnClusters(t *testing.T) {
 	})
 }
 
-func TestSoakBehindPgBouncer(t *testing.T) {
+func TestSoakOnPostgresWithTLS(t *testing.T) {
 	fixture.OnlyInSoak(t)
-	conformance.Run(t, harness.Busy(strictPostgres(t, testserver.PgBouncer)))
+	for _, kind := range []testserver.Kind{testserver.Postgres, testserver.PgBouncer} {
+		t.Run(kind.String(), func(t *testing.T) {
+			conformance.Run(t, harness.Busy(strictPostgres(t, kind, testserver.Options{Secure: true})))
+		})
+	}
 }
 
 func TestSoakBehindEtcdsProxy(t *testing.T) {

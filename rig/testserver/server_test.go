@@ -113,7 +113,7 @@ func TestRestartKeepsDataAndWipeDoesNot(t *testing.T) {
 func needClusters(t *testing.T) {
 	t.Helper()
 	if os.Getenv("COORD_CLUSTER") == "" {
-		t.Skip("left out: `make test-cluster` runs this")
+		t.Skip("left out: `make test-integration` runs this")
 	}
 }
 
