@@ -19,11 +19,14 @@ INTEGRATION := $(TEST) -o bin/tests/integration/
 PACKAGES = $(shell go list -race -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /integration/ -e /cmd/)
 
 # The folders of test-integration. The longest start first, and a new folder comes last.
-LONGEST := failover moves sessions zookeeper postgres kubernetes consul etcd security
-OTHERS  := $(filter-out $(LONGEST) conformance compat,$(patsubst integration/%/,%,$(filter %/,$(wildcard integration/*/))))
+LONGEST := failover moves kubernetes postgres consul zookeeper sessions etcd security
+OTHERS  := $(filter-out $(LONGEST) compat,$(patsubst integration/%/,%,$(filter %/,$(wildcard integration/*/))))
 FOLDERS := $(addprefix ./integration/,$(LONGEST) $(OTHERS))
 
-# How many of those folders run at once. A starved session loses its lease, so lower
+# The runs of the conformance suite that make test has. test-integration has the others.
+SUITES := ^TestConformance$$/^(zookeeper|etcd|consul)$$
+
+# How many folders run at once. A starved session loses its lease, so lower
 # this on a machine that is slow or busy.
 AT_ONCE ?= 3
 
@@ -52,7 +55,7 @@ test: compile test-rules
 	@$(MAKE) --no-print-directory --keep-going -j4 test-packages test-command test-guide test-conformance
 
 test-packages:
-	@$(SERVERS) $(UNIT) -p 1 $(PACKAGES) $(ARGS)
+	@$(SERVERS) $(UNIT) -p 2 $(PACKAGES) $(ARGS)
 
 test-command:
 	@$(SERVERS) $(TEST) ./cmd/coord $(ARGS)
@@ -61,7 +64,7 @@ test-guide:
 	@cd examples/driver && $(TEST) ./... $(ARGS)
 
 test-conformance:
-	@$(SERVERS) $(INTEGRATION) ./integration/conformance $(ARGS)
+	@$(SERVERS) $(INTEGRATION) -p 3 -run '$(SUITES)' ./integration/zookeeper ./integration/etcd ./integration/consul $(ARGS)
 
 # The search has no goroutines to race, and the detector would make it ten times slower.
 test-rules:
@@ -69,7 +72,7 @@ test-rules:
 
 # A session on a slow link has no time to spare for other tests' servers, so those tests run alone.
 test-integration: compile
-	COORD_CLUSTER=1 $(SERVERS) $(INTEGRATION) -p $(AT_ONCE) -skip OnASlowLink $(FOLDERS) ./rig/testserver $(ARGS)
+	COORD_CLUSTER=1 $(SERVERS) $(INTEGRATION) -p $(AT_ONCE) -skip 'OnASlowLink|$(SUITES)' $(FOLDERS) ./rig/testserver $(ARGS)
 	$(SERVERS) $(INTEGRATION) -run OnASlowLink ./integration/sessions $(ARGS)
 
 compat:
@@ -79,10 +82,9 @@ compat:
 # Those run without the race detector, so that they get through more work.
 soak: export COORD_SOAK = 1
 soak:
-	$(SERVERS) $(TEST) -timeout 1h -p 1 -run Soak ./integration/conformance ./integration/security $(ARGS)
-	COORD_POSTGRES_18=1 $(SERVERS) $(TEST) -run SoakOnPostgres ./integration/conformance $(ARGS)
-	COORD_POSTGRES_18=1 $(SERVERS) $(TEST) ./integration/postgres $(ARGS)
-	$(SERVERS) go test -count=1 -v -timeout 2h -p 1 -run Soak ./integration/failover ./integration/moves $(ARGS)
+	$(SERVERS) $(TEST) -timeout 1h -p 1 -run SoakConformance ./integration/... $(ARGS)
+	COORD_POSTGRES_18=1 $(SERVERS) $(TEST) -timeout 1h ./integration/postgres $(ARGS)
+	$(SERVERS) go test -count=1 -v -timeout 2h -p 1 -run Soak -skip SoakConformance ./integration/... $(ARGS)
 
 bench:
 	$(SERVERS) go run ./bench $(ARGS)

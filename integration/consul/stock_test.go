@@ -131,6 +131,7 @@ func TestOurNativeLockGoesWithItsEntry(t *testing.T) {
 }
 
 func TestALatchBehindANativeLockNamesItsHolder(t *testing.T) {
+	t.Parallel()
 	s := newScene(t, testserver.Shared(t, testserver.Consul))
 	client := s.ConsulClient()
 	stock, err := client.LockOpts(&api.LockOptions{Key: strings.TrimPrefix(s.Namespace, "/") + "/lead", Value: []byte("stock")})

@@ -58,6 +58,7 @@ func TestEtcdWritesNoRecordOfAShortHold(t *testing.T) {
 }
 
 func TestEtcdKeepsAgeAndIDThroughACompaction(t *testing.T) {
+	t.Parallel()
 	fixture.OnEach(t, versions, func(t *testing.T, kind testserver.Kind) {
 		f := surveyed(t, testserver.New(t, kind, testserver.Options{}))
 		operator, client := f.Open(), f.EtcdClient()

@@ -12,6 +12,7 @@ import (
 )
 
 func TestLockIsReleasedWhileEtcdIsFull(t *testing.T) {
+	t.Parallel()
 	fixture.OnEach(t, []testserver.Kind{testserver.Etcd, testserver.Etcd34}, func(t *testing.T, kind testserver.Kind) {
 		server := testserver.New(t, kind, testserver.Options{Args: []string{"--quota-backend-bytes=262144"}})
 		f := fixture.New(t, server, time.Minute)

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/rig/fixture"
+	"github.com/coord/coord/rig/harness"
 	"github.com/coord/coord/rig/history"
 	"github.com/coord/coord/rig/testserver"
 )
@@ -47,4 +49,13 @@ func warmRig(t *testing.T, cluster *testserver.Server) *history.Rig {
 	_, err = rig.Run(t.Context(), history.Plan{Acquisitions: 1000})
 	fixture.Must(t, err)
 	return rig
+}
+
+// TestSoakConformance repeats the conformance suite on each cluster.
+func TestSoakConformance(t *testing.T) {
+	fixture.OnlyInSoak(t)
+	eachCluster(t, services, func(t *testing.T, cluster *testserver.Server) { conformance.Run(t, harness.Server(cluster)) })
+	eachCluster(t, []testserver.Kind{testserver.Kubernetes}, func(t *testing.T, cluster *testserver.Server) {
+		conformance.Run(t, harness.Busy(cluster))
+	})
 }

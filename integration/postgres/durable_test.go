@@ -14,7 +14,7 @@ import (
 
 func TestWritesOutlastACrashWhateverTheDefault(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{Args: testserver.HostilePostgres()}))
+	s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{Args: hostile}))
 	session := s.Open()
 	hold := s.Lock(session, "/job")
 	s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/last", nil)))

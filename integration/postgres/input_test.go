@@ -23,7 +23,7 @@ func TestManySessionsMakeTheSchemaAtOnce(t *testing.T) {
 		"an empty schema": "REVOKE CREATE ON DATABASE coord FROM coord; CREATE SCHEMA coord AUTHORIZATION coord",
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{Args: testserver.HostilePostgres()}))
+			s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{Args: hostile}))
 			s.sql(before)
 			var sessions sync.WaitGroup
 			for range 16 {

@@ -29,7 +29,7 @@ func TestANewerSchemaIsLeftAlone(t *testing.T) {
 
 func TestTheSchemaIsRepairedUnderAHolder(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{Args: testserver.HostilePostgres()}))
+	s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{Args: hostile}))
 	session := s.Open()
 	hold := s.Lock(session, "/job")
 	s.sql(`DROP PROCEDURE coord.leave_line; DROP INDEX coord.nodes_lease_idx; ALTER TABLE coord.entries DISABLE TRIGGER announce;

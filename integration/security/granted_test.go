@@ -16,7 +16,7 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-func TestSoakWithTheLeastRights(t *testing.T) {
+func TestSoakConformanceWithTheLeastRights(t *testing.T) {
 	fixture.OnlyInSoak(t)
 	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
 		s := secured.New(t, secured.Shared(t, kind))

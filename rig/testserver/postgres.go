@@ -150,11 +150,3 @@ func exists(path string) bool {
 func writeLines(path string, lines ...string) error {
 	return os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600)
 }
-
-// HostilePostgres returns [Options.Args] with settings that the PostgreSQL driver must override.
-func HostilePostgres() []string {
-	return []string{
-		"synchronous_commit=off", "wal_writer_delay=10s", "default_transaction_isolation=serializable",
-		"client_min_messages=error", "bytea_output=escape", "search_path=''",
-	}
-}

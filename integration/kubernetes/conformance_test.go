@@ -1,15 +1,29 @@
-package conformance
+package kubernetes
 
 import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"testing"
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/rig/harness"
 	"github.com/coord/coord/rig/testserver"
 )
+
+// TestConformance is not parallel, since some cases of the suite need a quiet machine.
+func TestConformance(t *testing.T) {
+	t.Run("kubernetes", func(t *testing.T) {
+		t.Parallel()
+		conformance.Run(t, harness.Busy(testserver.New(t, testserver.Kubernetes, testserver.Options{RaiseLimits: true})))
+	})
+	t.Run("native_locks", func(t *testing.T) {
+		t.Parallel()
+		h := withFlatPaths(testserver.New(t, testserver.Kubernetes, testserver.Options{RaiseLimits: true}))
+		conformance.Run(t, h, conformance.Locks, conformance.Elections)
+	})
+}
 
 // withFlatPaths returns the harness of Kubernetes with native locks. Those take only paths
 // that are names of Leases, so the suite's paths are hashed into such names.
