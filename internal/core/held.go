@@ -60,7 +60,7 @@ type holding struct {
 }
 
 // begin starts a hold whose context has the values of another.
-func (h *holding) begin(l *lease, values context.Context) {
+func (h *holding) begin(values context.Context, l *lease) {
 	h.lease = l
 	h.ctx, h.cancel = context.WithCancelCause(values)
 }

@@ -45,7 +45,7 @@ func (t *ticket) prepareHold(ctx context.Context, term bool) *Hold {
 		h.outer, _ = ctx.Value(key).(*Hold)
 		values = context.WithValue(values, key, h)
 	}
-	h.begin(t.lease, values)
+	h.begin(values, t.lease)
 	return h
 }
 

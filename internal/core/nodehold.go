@@ -60,7 +60,7 @@ func (l *lease) holdNode(ctx context.Context, path string, create creation) (*No
 		return nil, transient(err)
 	}
 	h := &NodeHold{path: path, removed: make(chan struct{})}
-	h.begin(l, context.WithoutCancel(ctx))
+	h.begin(context.WithoutCancel(ctx), l)
 	h.release = sync.OnceValue(func() error { return h.releaseWithin(context.Background()) })
 	made := make(chan error, 1)
 
