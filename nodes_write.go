@@ -61,7 +61,7 @@ func IfVersion(version int64) Condition {
 // it has not been set, and has not been deleted and made again.
 //
 // ZooKeeper cannot check the second part as it writes. There the node is read again just
-// before the write, which misses only a node that is made again within that round trip.
+// before the write, which misses only a node that is made again between the two.
 func IfUnchanged(node Node) Condition {
 	return func(c *conditions) error {
 		created := cmp.Or(node.Created, port.Implied)
@@ -78,7 +78,8 @@ func IfUnchanged(node Node) Condition {
 //
 // A hold on a node is that of a queue's item, a presence or a member. A later owner of the same
 // node has another hold. Such a hold needs a backend with transactions, and a write that it
-// fences can have at most four holds.
+// fences can have at most four holds. ZooKeeper has the gap that [IfUnchanged] describes, which
+// matters only if somebody deletes the hold's node while its session lives.
 func IfHeld(hold Hold) Condition {
 	return func(c *conditions) error {
 		if hold == nil {

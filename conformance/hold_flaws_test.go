@@ -113,3 +113,38 @@ func TestADriverWithNeitherCheckCannotFenceByNodes(t *testing.T) {
 		}
 	})
 }
+
+// transactingOnWire sends transactions over the network. If inOrder is set, the server turns one away
+// that a Delete of its first path has overtaken.
+func transactingOnWire(inOrder bool) flaw {
+	return func(_ *testing.T, l driver.Lease) driver.Lease {
+		client := l.(numbered)
+		store := client.Lease.(numberChecked).Lease.(driver.Transactor)
+		return checksLease{flawedTransactor{fullOf(l), func(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {
+			number, path := client.numbers.sent.Add(1), "" // No Delete has the empty path.
+			if inOrder {
+				path = steps[0].Path
+			}
+			err := client.via(context.WithValue(ctx, numberKey{}, number), "Transact", func(ctx context.Context) error {
+				return client.numbers.apply(ctx, path, func() error {
+					_, err := store.Transact(ctx, steps, guards)
+					return err
+				})
+			})
+			return make([]driver.StepResult, len(steps)), err
+		}}}
+	}
+}
+
+func TestALateCheckIsRejected(t *testing.T) {
+	t.Parallel()
+	h := wired(t)
+	h.Config.SessionTimeout *= 5 // The case allows a part of it for the mistake to show, and waits for no expiry.
+	if err := conformance.CheckCase(with(t, h, transactingOnWire(true)), "Contract/Unanswered/Check"); err != nil {
+		t.Errorf("the sound driver is rejected: %v", err)
+	}
+	err := conformance.CheckCase(with(t, h, transactingOnWire(false)), "Contract/Unanswered/Check")
+	if err == nil || !strings.Contains(err.Error(), "since the late request") {
+		t.Errorf("got %v, want a write that has landed late", err)
+	}
+}

@@ -74,9 +74,12 @@ type CreationChecker interface {
 	ChecksCreated() bool
 }
 
-// LeaseChecker is implemented by a [Lease] with [Transactor] whose server applies no write of a
-// lease that has ended. A hold on a node, such as a queue's item, can fence a write only if the
-// driver has this ability or is a [CreationChecker].
+// LeaseChecker is implemented by a [Lease] with [Transactor] that ties its writes to the lease.
+// Its server applies no write of a lease that has ended. And once an Owned Delete has been answered,
+// an earlier Set or Transact of the lease that names the same path must never take effect.
+//
+// A hold on a node, such as a queue's item, can fence a write only if the driver has this
+// ability or is a [CreationChecker].
 type LeaseChecker interface {
 	// ChecksLease only marks the ability, and is never called.
 	ChecksLease()

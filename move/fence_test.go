@@ -22,6 +22,21 @@ type wrapped struct{ driver.Lease }
 
 func (w wrapped) Unwrap() driver.Lease { return w.Lease }
 
+func TestAWrapperOfAMoveFindsOnlyRealAbilities(t *testing.T) {
+	inBubble(t, func(s *scene) {
+		s.start()
+		conn, err := s.move().Driver().Connect(driver.Config{})
+		s.Must(err)
+		defer conn.Close()
+		l, err := conn.OpenLease(s.Ctx, func(error) {})
+		s.Must(err)
+		defer l.Close(s.Ctx)
+		if as[driver.Nodes](l) == nil || as[driver.NativeLocker](l) != nil || as[driver.Mover](l) != nil {
+			s.Error("want nodes, and neither a native lock nor a way to write the signpost")
+		}
+	})
+}
+
 func TestAPresenceFencesWritesThroughAMove(t *testing.T) {
 	for name, open := range map[string]func(*scene) (coord.Session, error){
 		"URL":           func(s *scene) (coord.Session, error) { return coord.Open(s.Ctx, s.pair()) },

@@ -10,6 +10,7 @@ import (
 	"github.com/coord/coord/recipes/group"
 	"github.com/coord/coord/recipes/multilock"
 	"github.com/coord/coord/recipes/presence"
+	"github.com/coord/coord/recipes/revoke"
 	"github.com/coord/coord/recipes/rwlock"
 )
 
@@ -55,7 +56,7 @@ func TestACombinedHoldEndsWithItsNode(t *testing.T) {
 		both := must(coord.Combine(must(node.Await(ctx)), lock))
 		wantErr(t, "re-entering the lock", must(s.Mutex("/lock").TryLock(both.Context())).Release(), nil)
 		wantErr(t, "deleting the node", s.Nodes().Delete(ctx, "/node"), nil)
-		<-both.Context().Done()
+		wantErr(t, "awaiting a revocation", revoke.Await(ctx, both), coord.ErrLost)
 		wantErr(t, "the whole", both.Err(), coord.ErrLost)
 		wantErr(t, "the lock", lock.Err(), nil)
 		wantErr(t, "releasing the whole", both.Release(), coord.ErrLost)

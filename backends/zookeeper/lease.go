@@ -22,16 +22,17 @@ const maxRequest = 1<<20 + 3
 // A lease is one ZooKeeper session, with a client that never gets another.
 type lease struct {
 	*conn
-	client   *zk.Conn
-	notify   func(error)
-	long     longlines.Set
-	taps     taps
-	traffic  *traffic
-	budget   *budget
-	examined examined
-	hello    handshake     // the first
-	patience time.Duration // for each later connection
-	renewed  bool          // Used by Renew alone.
+	client    *zk.Conn
+	notify    func(error)
+	long      longlines.Set
+	taps      taps
+	traffic   *traffic
+	budget    *budget
+	examined  examined
+	abandoned sync.Map      // its keys are the calls of writes that were given up, and have yet to end
+	hello     handshake     // the first
+	patience  time.Duration // for each later connection
+	renewed   bool          // Used by Renew alone.
 
 	dialing    context.Context // ends when the client may not connect again
 	parked     func()          // says that the client has seen that

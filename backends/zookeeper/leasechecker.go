@@ -1,4 +1,37 @@
 package zookeeper
 
-// ChecksLease implements driver.LeaseChecker. ZooKeeper applies no write of an expired session.
+import (
+	"context"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/kit/wait"
+)
+
+// ChecksLease implements driver.LeaseChecker. ZooKeeper applies no write of an expired session, and
+// serves a session's requests in order. But the client sends the requests of different goroutines
+// in any order, so the lease must keep track of the writes that were given up.
 func (*lease) ChecksLease() {}
+
+// awaitWrite is c.wait for a write. If the caller gives up, the write is remembered until it ends.
+func (l *lease) awaitWrite(ctx context.Context, c *call) error {
+	err := c.wait(ctx)
+	if !wait.Closed(c.done) {
+		l.abandoned.Store(c, nil)
+		l.calls.Go(func() {
+			<-c.done
+			l.abandoned.Delete(c)
+		})
+	}
+	return err
+}
+
+// outwaitAbandoned comes before the delete of the lease's own node. A write that was sent after
+// that delete could take a successor's node for its own.
+func (l *lease) outwaitAbandoned(ctx context.Context) error {
+	for c := range l.abandoned.Range {
+		if err := wait.For(ctx, c.(*call).done); err != nil {
+			return driver.NotApplied(err)
+		}
+	}
+	return nil
+}

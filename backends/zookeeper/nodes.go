@@ -148,6 +148,11 @@ func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) 
 	if err := l.ensembles.Err(); err != nil {
 		return err
 	}
+	if cond.Owned {
+		if err := l.outwaitAbandoned(ctx); err != nil {
+			return err
+		}
+	}
 	_, err := l.transact(ctx, []driver.Step{{Action: driver.DeleteNode, Path: path, Version: cond.Version}}, cond.Guards)
 	return withoutStep(err)
 }
@@ -163,10 +168,10 @@ func withoutStep(err error) error {
 // guarded sends writes in one transaction, and returns the result of the last.
 func (l *lease) guarded(ctx context.Context, b bulk, cond driver.Condition, writes ...any) (zk.MultiResponse, error) {
 	var results []zk.MultiResponse
-	err := l.do(ctx, b, nil, func() (err error) {
+	err := l.awaitWrite(ctx, l.start(ctx, b, nil, func() (err error) {
 		results, err = l.multi(cond.Guards, writes)
 		return err
-	})
+	}))
 	if err != nil {
 		return zk.MultiResponse{}, err
 	}

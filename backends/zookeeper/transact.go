@@ -266,7 +266,7 @@ func (t *transaction) send(ctx context.Context) error {
 		c.finish(err)
 	})
 	t.replies = replies
-	return c.wait(ctx)
+	return t.awaitWrite(ctx, c)
 }
 
 // brieflyPinned returns the nodes that the keepings give a brief pin.

@@ -48,16 +48,20 @@ func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte, 
 // AwaitData blocks until one of held's entries has the given data. It fails if
 // ctx or the hold ends first.
 func AwaitData(ctx context.Context, held Held, want []byte) error {
-	holds := onEntries(held)
-	if len(holds) == 0 {
+	if len(onEntries(held)) == 0 {
 		return Invalid(errors.New("the hold is on a node, not on a lock"))
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results := make(chan error, len(holds))
+	results := make(chan error, len(held.parts()))
 	var watchers sync.WaitGroup
-	for _, h := range holds {
-		watchers.Go(func() { results <- h.awaitData(ctx, want) })
+	for _, p := range held.parts() {
+		if h, ok := p.(*Hold); ok {
+			watchers.Go(func() { results <- h.awaitData(ctx, want) })
+		} else { // A node has no such data, but its loss ends the whole hold.
+			node := p.base().ctx
+			defer context.AfterFunc(node, func() { results <- context.Cause(node) })()
+		}
 	}
 	first := <-results
 	cancel()

@@ -24,7 +24,7 @@ type link struct {
 	users int // guarded by client.mu
 }
 
-// asPort leaves out the facade of a pair that has come as a driver.
+// asPort returns the link as a port. A pair is a port already, even if it was given to the session as a driver.
 func (k *link) asPort() port.Conn {
 	if pair, ok := k.Conn.(pairDriver); ok {
 		return pair.Pair

@@ -83,7 +83,7 @@ func (p pairDriver) OpenLease(ctx context.Context, notify func(error)) (driver.L
 	if err != nil {
 		return nil, err
 	}
-	return port.FacadeOf(l), nil
+	return port.AsDriver(l), nil
 }
 
 // blame makes one error of TO's and, if it was asked, FROM's. The last one says what kind it is.

@@ -27,6 +27,8 @@ const (
 	HasMover
 	HasSignpostFinder
 	HasCopier
+
+	endOfAbilities
 )
 
 var interfaceNames = map[Abilities]string{
@@ -49,7 +51,7 @@ func (a Abilities) FencesByNodes() bool {
 // String names the interfaces.
 func (a Abilities) String() string {
 	var names []string
-	for one := Abilities(1); one != 0; one <<= 1 {
+	for one := Abilities(1); one < endOfAbilities; one <<= 1 {
 		if a.Has(one) {
 			names = append(names, "driver."+interfaceNames[one])
 		}

@@ -24,9 +24,8 @@ var (
 	errNoMover      = unsupported("cannot take part in a move")
 )
 
-// none stands in for each ability that a driver lacks. Its type makes [Of] fail to compile
-// if that looks for an interface which a [Facade] need not have.
-var none optional = absent{}
+// none stands in for each ability that a driver lacks.
+var none absent
 
 // absent does nothing where a server without the ability needs nothing done, and refuses the rest.
 type absent struct{}

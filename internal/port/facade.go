@@ -6,27 +6,14 @@ import (
 	"github.com/coord/coord/driver"
 )
 
-// A Facade shows a port as a driver's lease, for those who must hand out a driver: a move, and
-// the conformance suite. It has every optional interface, and [Of] asks it which ones are real.
-// It has no Unwrap, so nothing gets around the port behind it.
+// A Facade has a port's calls in the form that package driver gives them.
 type Facade struct {
 	Lease
 	Mover
 }
 
-var _ optional = Facade{}
-
 // FacadeOf returns the facade of a lease.
 func FacadeOf(l Lease) Facade { return Facade{l, l.Mover()} }
-
-// MakesScaffolds implements [driver.Scaffolder].
-func (Facade) MakesScaffolds() {}
-
-// FeedsSnapshots implements [driver.SnapshotFeeder].
-func (Facade) FeedsSnapshots() {}
-
-// ChecksLease implements [driver.LeaseChecker].
-func (Facade) ChecksLease() {}
 
 // ChecksCreated implements [driver.CreationChecker].
 func (f Facade) ChecksCreated() bool { return f.Facts().Has(HasCreationChecker) }

@@ -7,28 +7,6 @@ import (
 	"github.com/coord/coord/driver"
 )
 
-// optional has every optional interface of a driver's lease.
-type optional interface {
-	driver.Adder
-	driver.EntryData
-	driver.NativeLocker
-	driver.Sweeper
-	driver.Reaper
-	driver.Forgetful
-	driver.Surveyor
-	driver.Evictor
-	driver.Scaffolder
-	driver.Nodes
-	driver.Transactor
-	driver.CreationChecker
-	driver.LeaseChecker
-	driver.NodeLocker
-	driver.Feeder
-	driver.SnapshotFeeder
-	driver.ChildFeeder
-	Mover
-}
-
 // An adapter is a driver's lease with each of its abilities looked up.
 type adapter struct {
 	// Their calls go straight to the driver.
@@ -54,16 +32,14 @@ type adapter struct {
 		driver.Copier
 	}
 
-	facts   Facts
-	lacking Abilities // by the lease behind a Facade, which has their methods all the same
+	facts Facts
 }
 
 // Of returns a driver's lease as a port. Nothing else looks for a driver's optional interfaces.
 func Of(l driver.Lease) Lease {
 	a := &adapter{Lease: l, facts: Facts{Origin: l}}
-	if facade, ok := driver.As[Facade](l); ok {
-		behind := facade.Facts()
-		a.facts.Numbering, a.facts.Origin, a.lacking = behind.Numbering, behind.Origin, ^behind.Abilities
+	if shown, ok := driver.As[bottom](l); ok { // It comes from AsDriver.
+		a.facts.Numbering, a.facts.Origin = shown.facts.Numbering, shown.facts.Origin
 	}
 	a.adder = find[driver.Adder](a, HasAdder, none)
 	a.EntryData = find[driver.EntryData](a, HasEntryData, none)
@@ -91,7 +67,7 @@ func Of(l driver.Lease) Lease {
 // find returns the driver's T and notes the ability, or else returns the fallback.
 func find[T any](a *adapter, ability Abilities, fallback T) T {
 	found, ok := driver.As[T](a.Lease)
-	if !ok || a.lacking.Has(ability) {
+	if !ok {
 		return fallback
 	}
 	a.facts.Abilities |= ability

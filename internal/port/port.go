@@ -74,7 +74,7 @@ type Facts struct {
 	Abilities
 	// Numbering has been applied to the tokens and versions that the lease shows.
 	Numbering Numbering
-	// Origin is the driver's own lease, for staging faults. A call to it passes every guard by.
+	// Origin is the driver's own lease, for staging faults. A call to it bypasses the decorators.
 	Origin driver.Lease
 }
 

@@ -18,7 +18,8 @@ type Write struct {
 	Fence Fence
 	// Transaction is false for a single create, set or delete, whose error names no step.
 	Transaction bool
-	// Owned is that of a [driver.Condition], for a single set or delete that no node guards.
+	// Owned says that a single set or delete is of the lease's own ephemeral node, as in a [driver.Condition].
+	// The Fence of such a write has no Nodes.
 	Owned bool
 }
 
@@ -86,7 +87,7 @@ func (a *adapter) transact(ctx context.Context, steps []driver.Step, guards []dr
 //
 // A version starts at zero again when a node is deleted and made again, so a step that is meant
 // for one node also names that node's Created. If the driver cannot compare Created, aim reads
-// the node. That leaves one round trip in which the node could be made again.
+// the node. That misses a node which is made again between the read and the write.
 func (a *adapter) aim(ctx context.Context, steps []driver.Step) ([]driver.Step, error) {
 	mustRead := func(s driver.Step) bool { return s.Created == Implied || s.Created != 0 && !a.checker.ChecksCreated() }
 	if !slices.ContainsFunc(steps, mustRead) {
@@ -102,7 +103,7 @@ func (a *adapter) aim(ctx context.Context, steps []driver.Step) ([]driver.Step, 
 		reads.Go(func() {
 			var same bool
 			if same, errs[i] = a.hasCreated(ctx, step.Path, step.Created); !same {
-				steps[i].Version = NoVersion // The server still says which comes first of all that is wrong.
+				steps[i].Version = NoVersion // The write is still sent, so that the server picks the error as it does for any write.
 			}
 			steps[i].Created = 0
 		})

@@ -15,6 +15,7 @@ const ruleUnanswered = "once a Create or Delete has been answered, an earlier on
 var lateCases = []stage.Case{
 	{Name: "Unanswered/Create", Rule: ruleUnanswered, Needs: stage.HasNodes, Run: lateWrite{late: createOwn, undo: deleteOwn, done: driver.ErrExists}.run},
 	{Name: "Unanswered/Delete", Rule: ruleUnanswered, Needs: stage.HasNodes, Run: lateWrite{late: deleteOwn, undo: createOwn, done: driver.ErrNoNode, needsNode: true}.run},
+	{Name: "Unanswered/Check", Rule: "once a LeaseChecker has deleted its own node, no earlier transaction that checks the node takes effect", Needs: stage.HasLeaseChecker, Run: lateCheckFails},
 }
 
 type nodeWrite func(ctx context.Context, tree driver.Nodes, path string) error
@@ -48,21 +49,11 @@ func (w lateWrite) run(e *stage.Env) {
 		if deliver == nil {
 			break
 		}
-		overtaken := e.Spawn(func() { w.overtake(l, path) })
-		select {
-		case <-overtaken:
-		case <-e.Within(e.Timeout).Done(): // A driver may answer only once the first has been settled.
-			deliver()
-			stage.Receive(e, overtaken, "the writes that follow one with no answer")
-		}
+		l.overtakeOrDeliver(deliver, func() { w.overtake(l, path) })
 		want[path] = stateOf(e, path)
 		deliver()
 	}
-	e.Settle()
-	for path, before := range want {
-		after := stateOf(e, path)
-		e.Require(after == before, "%s was %s, and since the late request it is %s", path, before, after)
-	}
+	requireUnchanged(e, want)
 }
 
 func (w lateWrite) overtake(l bare, path string) {
@@ -70,6 +61,50 @@ func (w lateWrite) overtake(l bare, path string) {
 	l.retry("the write that undoes it", func(ctx context.Context) error {
 		return except(except(w.undo(ctx, l, path), driver.ErrExists), driver.ErrNoNode)
 	})
+}
+
+// lateCheckFails strands a write that a hold on a node fences. The hold is then released, and a successor takes the node.
+func lateCheckFails(e *stage.Env) {
+	l := openBare(e, "writer")
+	want := map[string]string{}
+	for replies := range maxReplies {
+		held, written := fmt.Sprint("/held", replies), fmt.Sprint("/n", replies)
+		witnessCreates(e, written)
+		e.Must(createOwn(e.Bounded(), l, held), "Create")
+		steps := []driver.Step{copyStep(driver.CheckNode, held, ""), copyStep(driver.SetNode, written, "stale")}
+		deliver := l.strandAfter(replies, func(ctx context.Context) { _, _ = l.Transact(ctx, steps, nil) })
+		if deliver == nil {
+			break
+		}
+		l.overtakeOrDeliver(deliver, func() {
+			l.retry("the delete of the held node", func(ctx context.Context) error { return except(deleteOwn(ctx, l, held), driver.ErrNoNode) })
+		})
+		witnessCreates(e, held)
+		want[written] = stateOf(e, written)
+		deliver()
+	}
+	requireUnchanged(e, want)
+}
+
+// overtakeOrDeliver runs the writes that follow a stranded one. A driver may answer them only once
+// the stranded write has been settled, so that is delivered if they take long.
+func (l bare) overtakeOrDeliver(deliver, writes func()) {
+	overtaken := l.e.Spawn(writes)
+	select {
+	case <-overtaken:
+	case <-l.e.Within(l.e.Timeout).Done():
+		deliver()
+		stage.Receive(l.e, overtaken, "the writes that follow one with no answer")
+	}
+}
+
+// requireUnchanged gives late requests the time to arrive, and then compares the state of each path.
+func requireUnchanged(e *stage.Env, want map[string]string) {
+	e.Settle()
+	for path, before := range want {
+		after := stateOf(e, path)
+		e.Require(after == before, "%s was %s, and since the late request it is %s", path, before, after)
+	}
 }
 
 // except drops one kind of error.

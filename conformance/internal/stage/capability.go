@@ -19,6 +19,7 @@ const (
 	HasNodes           = Capability(port.HasNodes)
 	HasTransactor      = Capability(port.HasTransactor) | HasNodes
 	HasCreationChecker = Capability(port.HasCreationChecker) | HasNodes
+	HasLeaseChecker    = Capability(port.HasLeaseChecker) | HasTransactor
 	HasNodeLocker      = Capability(port.HasNodeLocker) | HasNodes
 	HasFeeder          = Capability(port.HasFeeder) | HasNodes
 	HasChildFeeder     = Capability(port.HasChildFeeder) | HasNodes

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/port"
 )
 
 var errPanicked = fmt.Errorf("%w: the driver panicked", driver.ErrRefused)
@@ -235,7 +236,7 @@ func (c tappedConn) OpenLease(ctx context.Context, notify func(error)) (driver.L
 	defer t.mu.Unlock()
 	t.newest = lease
 	t.leases.Add(1)
-	return t.around(lease), nil
+	return port.AsDriver(t.around(lease)), nil
 }
 
 func (c tappedConn) Close() error {

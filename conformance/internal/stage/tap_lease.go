@@ -11,12 +11,12 @@ import (
 )
 
 // Tapped returns the newest lease with the tap around it. Each of its calls is one call of the driver.
-func (t *Tap) Tapped() port.Facade { return t.around(t.NewestLease()) }
+func (t *Tap) Tapped() port.Facade { return port.FacadeOf(t.around(t.NewestLease())) }
 
 // Has reports whether the newest lease has the abilities.
 func (t *Tap) Has(wanted port.Abilities) bool { return t.Tapped().Facts().Has(wanted) }
 
-func (t *Tap) around(l driver.Lease) port.Facade { return port.FacadeOf(tappedLease{t, port.Of(l)}) }
+func (t *Tap) around(l driver.Lease) port.Lease { return tappedLease{t, port.Of(l)} }
 
 // A tappedLease sends each call of the port through the tap. It embeds nothing, so it cannot miss one.
 type tappedLease struct {

@@ -23,7 +23,9 @@ var errNamedTwice = fmt.Errorf("%w: a sequential name is also that of another st
 // Transact implements driver.Transactor.
 func (t *Tree) Transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {
 	results := make([]driver.StepResult, len(steps))
-	err := t.update(ctx, keysOf(steps[0])[0], func() (Txn, error) {
+	// Rivals conflict on what they change, and not on the checks that a fence has put in front.
+	changing := max(slices.IndexFunc(steps, func(s driver.Step) bool { return s.Action != driver.CheckNode }), 0)
+	err := t.update(ctx, keysOf(steps[changing])[0], func() (Txn, error) {
 		d := &draft{Tree: t, steps: len(steps), guards: guards, seen: map[string]Record{}, needs: map[string]bool{}, puts: map[string]Put{}, deletes: map[string]bool{}}
 		var keys []string
 		for _, step := range steps {
