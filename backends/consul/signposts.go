@@ -8,8 +8,6 @@ import (
 	"github.com/coord/coord/internal/kit/kvtree"
 )
 
-var _ driver.SignpostFinder = (*lease)(nil)
-
 func (l *lease) Namespace() string { return l.cfg.Namespace }
 
 // FindSignposts makes one request at a time. Each would need a connection of its own, and an

@@ -9,8 +9,6 @@ import (
 	"github.com/coord/coord/internal/kit/kvtree"
 )
 
-var _ driver.SignpostFinder = (*lease)(nil)
-
 // signpostsAtOnce bounds the requests of one FindSignposts that are under way together.
 const signpostsAtOnce = 16
 

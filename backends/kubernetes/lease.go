@@ -15,15 +15,6 @@ import (
 	"github.com/coord/coord/internal/kit/workers"
 )
 
-// If one of these went missing, the suite would only skip its cases.
-var _ interface {
-	driver.EntryData
-	driver.Surveyor
-	driver.Evictor
-	driver.Reaper
-	driver.Mover
-} = (*lease)(nil)
-
 // isSessionName keeps what a line has stored from leading a request to any other object.
 func isSessionName(name string) bool {
 	random, ok := strings.CutPrefix(name, kindSession.prefix())

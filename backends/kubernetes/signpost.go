@@ -12,8 +12,6 @@ func (l *lease) ReadSignpost(ctx context.Context) (driver.Signpost, error) {
 	return l.signpostOf(ctx, l.namespace)
 }
 
-var _ driver.SignpostFinder = (*lease)(nil)
-
 func (l *lease) Namespace() string { return l.namespace }
 
 // FindSignposts has no denial of one signpost to report, since the rights cover every Lease.

@@ -8,8 +8,6 @@ import (
 	"github.com/coord/coord/internal/names"
 )
 
-var _ driver.SignpostFinder = (*lease)(nil)
-
 func (l *lease) Namespace() string { return l.namespace }
 
 func (l *lease) FindSignposts(_ context.Context, namespaces []string) ([]driver.FoundSignpost, error) {

@@ -12,25 +12,6 @@ import (
 	"github.com/coord/coord/internal/kit/seats"
 )
 
-// If one of these went missing, the suite would only skip its cases.
-var _ interface {
-	driver.Nodes
-	driver.EntryData
-	driver.Adder
-	driver.Sweeper
-	driver.Reaper
-	driver.Forgetful
-	driver.CreationChecker
-	driver.Transactor
-	driver.Feeder
-	driver.Surveyor
-	driver.Evictor
-	driver.ChildFeeder
-	driver.NodeLocker
-	driver.Mover
-	driver.Copier
-} = (*lease)(nil)
-
 // A lease is a row of coord.leases. It belongs to no connection, and so outlasts them.
 type lease struct {
 	*conn

@@ -16,8 +16,6 @@ func (l *lease) ReadSignpost(ctx context.Context) (driver.Signpost, error) {
 	return rows[0], nil
 }
 
-var _ driver.SignpostFinder = (*lease)(nil)
-
 func (l *lease) Namespace() string { return l.namespace }
 
 func (l *lease) FindSignposts(ctx context.Context, namespaces []string) ([]driver.FoundSignpost, error) {

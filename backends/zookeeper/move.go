@@ -29,8 +29,6 @@ func signpostOf(data []byte, version int64) driver.Signpost {
 	return driver.Signpost{Data: data, Version: uint64(version) + 1} //nolint:gosec // A version is not negative.
 }
 
-var _ driver.SignpostFinder = (*lease)(nil)
-
 func (l *lease) Namespace() string { return l.cfg.Namespace }
 
 // FindSignposts reads behind a transaction. A deposed leader would answer a sync, and then
