@@ -24,11 +24,12 @@ OTHERS  := $(filter-out $(LONGEST) compat,$(patsubst integration/%/,%,$(filter %
 FOLDERS := $(addprefix ./integration/,$(LONGEST) $(OTHERS))
 
 # The runs of the conformance suite that make test has. test-integration has the others.
-SUITES := ^TestConformance$$/^(zookeeper|etcd|consul)$$
+SUITES := ^TestConformance$$/^(zookeeper|etcd|etcd34|consul)$$
 
-# How many folders run at once. A starved session loses its lease, so lower
-# this on a machine that is slow or busy.
-AT_ONCE ?= 3
+# How many folders run at once, and how many tests of each. Many of those tests start a
+# server, and a starved session loses its lease. Lower these on a machine that is slow or busy.
+FOLDERS_AT_ONCE ?= 3
+TESTS_AT_ONCE   ?= 16
 
 # The race detector would sleep for a second at each exit.
 export GORACE ?= atexit_sleep_ms=0
@@ -72,7 +73,8 @@ test-rules:
 
 # A session on a slow link has no time to spare for other tests' servers, so those tests run alone.
 test-integration: compile
-	COORD_CLUSTER=1 $(SERVERS) $(INTEGRATION) -p $(AT_ONCE) -skip 'OnASlowLink|$(SUITES)' $(FOLDERS) ./rig/testserver $(ARGS)
+	COORD_CLUSTER=1 $(SERVERS) $(INTEGRATION) -p $(FOLDERS_AT_ONCE) -parallel $(TESTS_AT_ONCE) \
+		-skip 'OnASlowLink|$(SUITES)' $(FOLDERS) ./rig/testserver $(ARGS)
 	$(SERVERS) $(INTEGRATION) -run OnASlowLink ./integration/sessions $(ARGS)
 
 compat:

@@ -12,14 +12,13 @@ import (
 // TestConformance is not parallel, since some cases of the suite need a quiet machine.
 func TestConformance(t *testing.T) {
 	t.Run("etcd", func(t *testing.T) {
+		t.Parallel()
 		conformance.Run(t, harness.Busy(testserver.New(t, testserver.Etcd, testserver.Options{RaiseLimits: true})))
 	})
-}
-
-// The soak runs the whole suite there.
-func TestContractOnEtcd34(t *testing.T) {
-	t.Parallel()
-	conformance.Run(t, harness.Busy(testserver.New(t, testserver.Etcd34, testserver.Options{RaiseLimits: true})), conformance.Contract)
+	t.Run("etcd34", func(t *testing.T) { // The soak runs the whole suite on it.
+		t.Parallel()
+		conformance.Run(t, harness.Busy(testserver.New(t, testserver.Etcd34, testserver.Options{})), conformance.Contract)
+	})
 }
 
 func TestSoakConformanceBehindAProxy(t *testing.T) {

@@ -59,9 +59,10 @@ func TestWrongCredentials(t *testing.T) {
 	s.WantErr(s.openErr(s.URL("tls_ca_file="+stranger.CAFile)), coord.ErrDenied, "certificate")
 }
 
+// The damaged lines would fail other tests' surveys, so the server is this test's own.
+// It starts before the parallel tests, which it would starve.
 func TestUnreadableLineIsRefusedAndLeftAlone(t *testing.T) {
-	t.Parallel()
-	s := newScene(t, testserver.Shared(t, testserver.Kubernetes))
+	s := newScene(t, testserver.New(t, testserver.Kubernetes, testserver.Options{}))
 	holder, other := s.Open(), s.Open()
 	for _, c := range []struct{ path, key, value, says string }{
 		{"/newer", "coord/format", "2", "upgrade coord"},

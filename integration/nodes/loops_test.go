@@ -12,8 +12,8 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
+// The test is not parallel, since its members keep the processor busy.
 func TestDeleteTreeEndsAboveMembersThatRejoin(t *testing.T) {
-	t.Parallel()
 	fixture.OnEach(t, testserver.Kinds(), func(t *testing.T, kind testserver.Kind) {
 		f := fixture.New(t, testserver.New(t, kind, testserver.Options{}), time.Minute)
 		g, err := group.New(f.Open(), "/app/group")

@@ -17,12 +17,6 @@ func TestConformance(t *testing.T) {
 	})
 }
 
-// The soak runs the whole suite there.
-func TestContractBehindPgBouncer(t *testing.T) {
-	t.Parallel()
-	conformance.Run(t, harness.Busy(testserver.New(t, testserver.PgBouncer, testserver.Options{RaiseLimits: true})), conformance.Contract)
-}
-
 func TestSoakConformanceWithTLS(t *testing.T) {
 	fixture.OnlyInSoak(t)
 	for _, kind := range []testserver.Kind{testserver.Postgres, testserver.PgBouncer} {

@@ -30,8 +30,9 @@ func (l *leaderTrips) record(conn net.Conn, op fixture.Op, frame []byte) (int, e
 
 // The leader's heartbeat can be held up, and reach the follower just ahead of a
 // trip's reply. Only one more trip shows that the follower's report got back.
+//
+// The test is not parallel, since its slow link leaves a lease little time to spare.
 func TestZooKeeperRenewalCountsTwoTripsAfterAHeartbeat(t *testing.T) {
-	t.Parallel()
 	server := testserver.New(t, testserver.ZooKeeper, testserver.Options{})
 	for name, oneWay := range map[string]time.Duration{"fast": 0, "slow": 200 * time.Millisecond} {
 		t.Run(name, func(t *testing.T) {

@@ -16,8 +16,9 @@ import (
 
 // A ZooKeeper session has one connection, so a renewal waits for all that was sent
 // before it, and for the replies to that.
+//
+// The test is not parallel, since its calls must all be sent before the next renewal is.
 func TestZooKeeperRenewalFindsFewBytesAheadOfIt(t *testing.T) {
-	t.Parallel()
 	const nodeSize, limit = 256 << 10, 1<<20 + 64<<10
 	data := make([]byte, nodeSize)
 	server := testserver.New(t, testserver.ZooKeeper, testserver.Options{})
