@@ -45,7 +45,7 @@ func TestBackendLinksOnlyItsOwnClient(t *testing.T) {
 func TestBackendsImportOnlyTheKitAndLeaves(t *testing.T) {
 	t.Parallel()
 	const internal = module + "/internal/"
-	allowed := []string{"kit", "address", "driverr", "hedge", "names"}
+	allowed := []string{"kit", "address", "driverr", "hedge", "names", "shipped"}
 	for _, backend := range []string{"zookeeper", "etcd", "consul", "postgres", "kubernetes"} {
 		for _, dep := range strings.Fields(run(t, root, nil, "go", "list", "-deps", "./backends/"+backend)) {
 			pkg, ok := strings.CutPrefix(dep, internal)
