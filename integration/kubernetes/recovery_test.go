@@ -23,6 +23,7 @@ import (
 )
 
 // A crowd has a Kubernetes namespace of its own, so that other tests' sessions do not list its many lines.
+// Its tests are not parallel, since they keep the API server too busy for those that wait for a reaping.
 type crowd struct {
 	*scene
 	scope, token string
@@ -99,7 +100,6 @@ func (s *scene) gateway(streams int) (addr string) {
 }
 
 func TestResetBehindAGateway(t *testing.T) {
-	t.Parallel()
 	for name, streams := range map[string]int{"HTTP1.1": 1, "few streams": 8} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -111,7 +111,6 @@ func TestResetBehindAGateway(t *testing.T) {
 }
 
 func TestResetOfABorrowedClient(t *testing.T) {
-	t.Parallel()
 	n := newScene(t, testserver.Shared(t, testserver.Kubernetes)).crowd()
 	proxy := fixture.Proxy(n, n.Server.Addr())
 	d := kubernetes.FromClient(n.clientWith(n.token, passOn), proxy.Addr(), kubernetes.Options{Namespace: n.scope})
@@ -119,7 +118,6 @@ func TestResetOfABorrowedClient(t *testing.T) {
 }
 
 func TestManyWaitersOfOneSessionAllGetTheirTurn(t *testing.T) {
-	t.Parallel()
 	n := newScene(t, testserver.Shared(t, testserver.Kubernetes)).crowd()
 	const count = 50
 	proxy := fixture.Proxy(n, n.Server.Addr())

@@ -47,7 +47,7 @@ func TestBackendsImportOnlyTheKitAndLeaves(t *testing.T) {
 	const internal = module + "/internal/"
 	allowed := []string{"kit", "address", "driverr", "hedge", "names", "shipped"}
 	for _, backend := range []string{"zookeeper", "etcd", "consul", "postgres", "kubernetes"} {
-		for _, dep := range strings.Fields(run(t, root, nil, "go", "list", "-deps", "./backends/"+backend)) {
+		for dep := range strings.FieldsSeq(run(t, root, nil, "go", "list", "-deps", "./backends/"+backend)) {
 			pkg, ok := strings.CutPrefix(dep, internal)
 			if ok && !slices.ContainsFunc(allowed, func(folder string) bool { return within(folder, pkg) }) {
 				t.Errorf("%s depends on %s", backend, dep)
