@@ -40,8 +40,8 @@ func (c *conn) drop(k *link) {
 
 // end ends the blocking queries on a link that the session has left.
 func (k *link) end() {
+	k.hangUp() // First, so that no caller whom the cancel wakes takes a silent connection.
 	k.cancel()
-	k.hangUp()
 }
 
 // anyAgent has some agent do what is safe to do twice, and stays with that agent. The

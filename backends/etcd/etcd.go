@@ -95,8 +95,8 @@ type conn struct {
 }
 
 func (c *conn) Close() error {
-	c.workers.Stop()
-	c.clusters.Close() // Its links are among the workers.
+	c.workers.Stop() // The links that the check of the clusters uses are among the workers, so those stop first.
+	c.clusters.Close()
 	c.workers.Close()
 	return nil
 }

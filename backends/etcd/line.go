@@ -79,7 +79,7 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 		found := lineOf(dir, resp.Responses[1].GetResponseRange().GetKvs())
 		own := slices.IndexFunc(found, func(e driver.Entry) bool { return strings.HasPrefix(e.Name, name) })
 		switch {
-		case own < 0: // If the epoch is the same, it is the entry beside that has gone.
+		case own < 0: // Either the epoch has changed, or the entry to join beside has gone.
 			return againOr(ctx, resp, epoch, round, driver.ErrNoEntry)
 		case !resp.Succeeded && req.Try == 0: // A stray has the key, and may stand ahead of a holder.
 			if err := l.remove(ctx, key, revisionOf(found[own])); err != nil && !errors.Is(err, driver.ErrNoEntry) {

@@ -48,7 +48,7 @@ func (m *mirror) endWatch(w *watch, err error) {
 	defer m.mu.Unlock()
 	w.stop(err)
 	w.err = driver.NotApplied(err)
-	if close(w.ended); !errors.Is(context.Cause(w.ctx), fanout.ErrUnused) { // Otherwise those who wait have a later watch.
+	if close(w.ended); !errors.Is(context.Cause(w.ctx), fanout.ErrUnused) { // A watch that ended unused has no waiter to wake.
 		m.changes.Announce()
 	}
 }

@@ -41,7 +41,7 @@ func (c *conn) checkHistory(ctx context.Context, host onecluster.Host) error {
 		return err
 	}
 	zxid, err := p.tick()
-	if err == nil {
+	if err == nil && zxid <= latest { // A higher zxid must not raise the mark, since the host may be of another ensemble.
 		c.history.zxid.Check(zxid, latest+1, func() {
 			c.history.Extend(p.hello.timeout)
 			c.cfg.Logger.Warn("ZooKeeper has been wiped or restored, so new locks wait until any forgotten holder has stopped", "wait", p.hello.timeout)

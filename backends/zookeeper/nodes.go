@@ -17,6 +17,9 @@ func (l *lease) Get(ctx context.Context, path string) (driver.Node, error) {
 	if path == "/" {
 		return driver.Node{}, nil
 	}
+	if err := l.outwaitAbandoned(ctx); err != nil {
+		return driver.Node{}, err
+	}
 	var data []byte
 	var stat *zk.Stat
 	if err := l.fresh(ctx, l.get(path, &data, &stat)); err != nil {
@@ -147,11 +150,6 @@ func (l *lease) Set(ctx context.Context, path string, data []byte, cond driver.C
 func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) error {
 	if err := l.ensembles.Err(); err != nil {
 		return err
-	}
-	if cond.Owned {
-		if err := l.outwaitAbandoned(ctx); err != nil {
-			return err
-		}
 	}
 	_, err := l.transact(ctx, []driver.Step{{Action: driver.DeleteNode, Path: path, Version: cond.Version}}, cond.Guards)
 	return withoutStep(err)

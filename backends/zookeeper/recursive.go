@@ -28,7 +28,7 @@ var (
 	errWatchRemoved = unavailable("a recursive watch has ended")
 )
 
-// A subscriber listens to a recursive watch. The mutex of the watches guards it.
+// A subscriber listens to a recursive watch. The mutex of the watches guards its field watching.
 type subscriber struct {
 	driver.Subtree                      // with the namespace
 	watching       bool                 // the server has set the watch

@@ -34,7 +34,7 @@ func Find[T any](ctx context.Context, s Search, try func(ctx context.Context, ho
 		return won.value, won.host, nil
 	}
 	for i, err := range failures {
-		if err == nil { // It was never tried, so the others' refusals must not pass for the answer of all.
+		if err == nil { // This host was never tried. It gets an error too, so that the caller does not think that every host refused.
 			failures[i] = ctx.Err()
 		}
 	}

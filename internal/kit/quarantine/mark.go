@@ -9,7 +9,7 @@ type Mark struct{ highest atomic.Uint64 }
 // Highest must be read before a request is sent, since answers can overtake each other.
 func (m *Mark) Highest() uint64 { return m.highest.Load() }
 
-// Raise takes in a position that proves nothing by being low.
+// Raise notes the position of an answer that may be stale, so a low position is no sign of a loss.
 func (m *Mark) Raise(position uint64) {
 	for old := m.Highest(); old < position && !m.highest.CompareAndSwap(old, position); {
 		old = m.Highest()
