@@ -45,6 +45,7 @@ linters:
             - ${base-path}/internal/rules/*.go
             - ${base-path}/internal/setup/*.go
             - ${base-path}/internal/signpost/*.go
+            - ${base-path}/internal/wait/*.go
             - "!$test"
           allow:
             - $gostd

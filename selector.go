@@ -5,6 +5,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A LeaderSelector runs a function for each term that it leads, and resigns
@@ -16,7 +17,7 @@ import (
 type LeaderSelector struct {
 	c    *candidacy
 	cfg  SelectorConfig
-	wake chan struct{}
+	wake wait.Bell
 
 	queued bool // a term is wanted and has not begun; guarded by c.mu
 }
@@ -46,7 +47,7 @@ func NewLeaderSelector(s Session, path string, cfg SelectorConfig) (*LeaderSelec
 	if err != nil {
 		return nil, err
 	}
-	sel := &LeaderSelector{c: c, cfg: cfg, wake: make(chan struct{}, 1), queued: true}
+	sel := &LeaderSelector{c: c, cfg: cfg, wake: make(wait.Bell, 1), queued: true}
 	c.start(sel.round)
 	return sel, nil
 }
@@ -97,10 +98,7 @@ func (s *LeaderSelector) Requeue() bool {
 		return false
 	}
 	s.queued = true
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	s.wake.Ring()
 	return true
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/internal/signpost"
+	"github.com/coord/coord/internal/wait"
 )
 
 // checkWait is how long a session that has just been opened gets to check TO.
@@ -79,21 +80,13 @@ func (a *attempt) awaitStopped(ctx context.Context) error {
 // rest paces a wait that polls. It is short at first, when the fleet is about to go on, and
 // leaves a slow server more time than a listing has taken.
 func rest(ctx context.Context, began, asked time.Time) error {
-	return sleepUntil(ctx, time.Now().Add(max(min(time.Since(began)/8, 250*time.Millisecond), 2*time.Since(asked), 5*time.Millisecond)))
+	return wait.Sleep(ctx, max(min(time.Since(began)/8, 250*time.Millisecond), 2*time.Since(asked), 5*time.Millisecond))
 }
 
 // noticeEnds returns when no lease relies any more on a reading of the signposts from before
 // now. It allows for a clock that runs a little faster than a session's.
 func noticeEnds(ctx context.Context) time.Time {
 	return time.Now().Add(signpost.Notice(ctx) * 51 / 50)
-}
-
-func sleepUntil(ctx context.Context, t time.Time) error {
-	select {
-	case <-time.After(time.Until(t)):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }
 
 func stragglersAmong(passes []pass, why func(pass) string) error {

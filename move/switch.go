@@ -13,6 +13,7 @@ import (
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A Phase is a part of a switch.
@@ -204,7 +205,7 @@ func (a *attempt) prepare(ctx context.Context) error {
 		return err
 	}
 	// Safety: after this, a session that has no pass is granted nothing that the pause could miss.
-	if err := sleepUntil(ctx, noticed); err != nil {
+	if err := wait.Sleep(ctx, time.Until(noticed)); err != nil {
 		return err
 	}
 	if err := a.awaitReady(ctx, func(Progress) {}); err != nil { // Those from before the start have a pass by now.

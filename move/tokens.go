@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
+	"github.com/coord/coord/internal/wait"
 )
 
 // MaxAbove is the most that [RaiseTokens] takes. Tokens then have room to rise before they
@@ -72,7 +74,7 @@ func RaiseTokens(ctx context.Context, side Side, above uint64) (raised bool, _ e
 	if err := v.requireUnused(ctx); err != nil {
 		return true, fmt.Errorf("the tokens are raised, but these may have begun before that; restart them: %w", err)
 	}
-	return true, sleepUntil(ctx, noticed)
+	return true, wait.Sleep(ctx, time.Until(noticed))
 }
 
 // baseNearby returns the highest base of the namespaces that overlap this one. It refuses a raise

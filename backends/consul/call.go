@@ -15,7 +15,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // do makes one HTTP request, to the session's agent.

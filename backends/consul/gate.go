@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // probePause is the least time between two of a session's requests for work, while its

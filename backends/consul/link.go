@@ -10,7 +10,7 @@ import (
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/hedge"
 	"github.com/coord/coord/internal/kit/hosts"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A link is a session's use of one agent, until that fails it.

@@ -17,8 +17,8 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/onecluster"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/kit/workers"
+	"github.com/coord/coord/internal/wait"
 )
 
 func init() { driver.Register("etcd", backend{}) }

@@ -12,8 +12,8 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/fanout"
 	"github.com/coord/coord/internal/kit/kvtree"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A listing comes in pages, so that no renewal waits long behind it. Each page is

@@ -16,7 +16,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/kit/epochs"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 func (l *lease) dir(path string) string { return l.key(path) + "/" }

@@ -22,7 +22,7 @@ import (
 	"github.com/coord/coord/internal/hedge"
 	"github.com/coord/coord/internal/kit/hosts"
 	"github.com/coord/coord/internal/kit/onecluster"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A search looks for a host that answers, and then holds the link to it. Calls

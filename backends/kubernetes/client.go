@@ -15,7 +15,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/hosts"
 	"github.com/coord/coord/internal/kit/onecluster"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // warmUp is how long after an outage a server's denials are doubted. One that is

@@ -12,7 +12,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // Every write of a line is a compare-and-set, and a lease makes one at a time for each line.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/kit/workers"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A leader of client-go's holds the Lease NAME, and is in no line. An entry at "/NAME" that

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A snapshot is an object as it was at one moment. It never changes.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/fanout"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 const maxTidyPeriod = time.Hour

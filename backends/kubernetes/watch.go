@@ -11,7 +11,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/fanout"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // linger is how long a watch outlasts its last follower, so that the next needs no request.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/kvtree"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 type lease struct {

@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/kit/workers"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A conn owns a session's links and goroutines.

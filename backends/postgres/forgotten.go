@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A gate keeps a lease from new holds while the server holds grants back; see forgotten.sql.

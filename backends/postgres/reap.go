@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/internal/kit/reap"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // PostgreSQL ends no lease, and has no clock that cannot be stepped. So each session

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // sourceOn listens if notifications get through to a link, and polls otherwise.

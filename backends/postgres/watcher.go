@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // linger is how long a channel is kept after its last watch, since the next is seldom far off.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // fewOthers is how many entries of other leases are worth a read each. With more

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A call is one request of the client. The client takes no context, so the call

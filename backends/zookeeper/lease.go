@@ -12,8 +12,8 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/longlines"
 	"github.com/coord/coord/internal/kit/onecluster"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/kit/workers"
+	"github.com/coord/coord/internal/wait"
 )
 
 // maxRequest is the largest frame that a server with default settings accepts.

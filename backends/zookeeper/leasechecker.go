@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // ChecksLease implements driver.LeaseChecker. ZooKeeper applies no write of an expired session, and

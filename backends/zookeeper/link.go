@@ -15,7 +15,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/hedge"
 	"github.com/coord/coord/internal/kit/onecluster"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A link is one connection of a lease. Watches and renewals count only on the

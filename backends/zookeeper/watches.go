@@ -9,8 +9,8 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/fanout"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/wait"
 )
 
 // maxRemembered bounds the deleted entries that a link keeps in mind.

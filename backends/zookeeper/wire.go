@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // This file is all that reaches under the client, into the frames. It gets what

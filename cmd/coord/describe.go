@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 )
 
 // hintPatience bounds a request that serves only to improve a message.
@@ -66,9 +67,7 @@ func (c *contender) showWait(ctx context.Context, path string) (stop func()) {
 		return func() {}
 	}
 	return inBackground(ctx, func(ctx context.Context) {
-		select {
-		case <-time.After(quietWait):
-		case <-ctx.Done():
+		if wait.Sleep(ctx, quietWait) != nil {
 			return
 		}
 		var last string

@@ -15,6 +15,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/wait"
 )
 
 func (a *app) locksCommand() *cobra.Command {
@@ -62,9 +63,7 @@ func pollLocks(ctx context.Context, s coord.Session, prefix string) iter.Seq2[[]
 				return
 			}
 			last = locks
-			select {
-			case <-time.After(min(max(4*took, leastRest), mostRest)):
-			case <-ctx.Done():
+			if wait.Sleep(ctx, min(max(4*took, leastRest), mostRest)) != nil {
 				return
 			}
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/wait"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -107,7 +108,7 @@ func watchStatus(ctx context.Context, s coord.Session, path string) iter.Seq2[st
 		defer observers.Wait()
 		watching, fail := context.WithCancelCause(ctx)
 		defer fail(nil)
-		changed := make(chan struct{}, 1)
+		changed := make(wait.Bell, 1)
 		for _, line := range linesOf(path) {
 			observers.Go(func() { fail(signalChanges(watching, s.Mutex(line), changed)) })
 		}
@@ -140,10 +141,7 @@ func signalChanges(ctx context.Context, line coord.Mutex, changed chan<- struct{
 		if err != nil {
 			return err
 		}
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
+		changed.Ring()
 	}
 	return nil
 }

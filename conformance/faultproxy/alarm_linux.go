@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/coord/coord/internal/wait"
 )
 
 // shortWait is the longest wait that is timed exactly, and cannot be interrupted.
@@ -20,7 +22,7 @@ type alarm struct {
 
 func (a *alarm) wait(ctx context.Context, until time.Time) {
 	if d := time.Until(until); d > shortWait || d > 0 && !a.ringAfter(d) {
-		sleep(ctx, d)
+		_ = wait.Sleep(ctx, d)
 	}
 }
 

@@ -172,12 +172,3 @@ func (c *conn) blocked(d Direction) bool {
 	}
 	return c.p.dropped&d != 0
 }
-
-func sleep(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-}

@@ -11,6 +11,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/coord/coord/internal/wait"
 )
 
 // A Direction is one or both ways through a proxy.
@@ -179,7 +181,7 @@ func (p *Proxy) accept() {
 	for p.ctx.Err() == nil {
 		client, err := p.listener.Accept()
 		if err != nil {
-			sleep(p.ctx, 10*time.Millisecond) // The process may be short of descriptors.
+			_ = wait.Sleep(p.ctx, 10*time.Millisecond) // The process may be short of descriptors.
 			continue
 		}
 		p.admit(client.(*net.TCPConn))

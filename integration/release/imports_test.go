@@ -45,7 +45,7 @@ func TestBackendLinksOnlyItsOwnClient(t *testing.T) {
 func TestBackendsImportOnlyTheKitAndLeaves(t *testing.T) {
 	t.Parallel()
 	const internal = module + "/internal/"
-	allowed := []string{"kit", "address", "driverr", "hedge", "names", "shipped"}
+	allowed := []string{"kit", "address", "driverr", "hedge", "names", "shipped", "wait"}
 	for _, backend := range []string{"zookeeper", "etcd", "consul", "postgres", "kubernetes"} {
 		for dep := range strings.FieldsSeq(run(t, root, nil, "go", "list", "-deps", "./backends/"+backend)) {
 			pkg, ok := strings.CutPrefix(dep, internal)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/wait"
 )
 
 const (
@@ -131,10 +132,5 @@ func (l *lease) awaitCleanUp(ctx context.Context, done <-chan struct{}) bool {
 	case <-l.ctx.Done():
 	case <-ctx.Done():
 	}
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
+	return wait.Closed(done)
 }

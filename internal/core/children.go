@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/port"
+	"github.com/coord/coord/internal/wait"
 )
 
 // childListLinger is how long a feed of children outlasts the last question to it.
@@ -77,7 +78,7 @@ func (s *Session) FollowChildren(ctx context.Context, of SortedChildren) iter.Se
 			rider.Progress()
 			changes := list.changes.Load()
 			if list == last && changes == seen { // Signals that bring no news must not make this spin.
-				_ = sleep(open, s.backoff(0))
+				_ = wait.Sleep(open, s.backoff(0))
 			} else if !yield(list.all, nil) {
 				return
 			}
@@ -85,7 +86,7 @@ func (s *Session) FollowChildren(ctx context.Context, of SortedChildren) iter.Se
 			select {
 			case <-more:
 			case <-list.done:
-				_ = sleep(open, s.backoff(0))
+				_ = wait.Sleep(open, s.backoff(0))
 			case <-time.After(childListLinger / 2):
 			case <-ctx.Done():
 				return
@@ -105,7 +106,7 @@ func (l *lease) catchUp(ctx context.Context, of SortedChildren) (*childList, dri
 			return nil, nil, transient(err)
 		}
 		answer := make(chan driver.Signal, 1)
-		for asks := list.asks; !isClosed(list.done); {
+		for asks := list.asks; !wait.Closed(list.done); {
 			select {
 			case asks <- answer:
 				asks = nil
@@ -188,15 +189,6 @@ func waitingOn[T any](c <-chan T) (all []T) {
 		default:
 			return all
 		}
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A View is a copy of a subtree, which Feed keeps up to date.
@@ -46,7 +47,7 @@ func (s *Session) Feed(ctx context.Context, subtree driver.Subtree, view View) e
 		failures.add(err)
 		s.cfg.Log.Debug("coord: listing a subtree again", "path", subtree.Path, "error", err)
 		pause, cancel := Both(ctx, s.ctx)
-		_ = sleep(pause, s.backoff(failures.length-1)) // The next round reports the end of either.
+		_ = wait.Sleep(pause, s.backoff(failures.length-1)) // The next round reports the end of either.
 		cancel()
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/port"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A lease is one server-side session, the clock that says how long it is safe to
@@ -34,7 +35,7 @@ type lease struct {
 	endWrites context.CancelFunc
 
 	calls     limiter
-	renewNow  chan struct{}
+	renewNow  wait.Bell
 	roundTrip atomic.Int64 // of the last renewal
 	lags      bool         // the driver confirms renewals only some time later; see period
 
@@ -64,7 +65,7 @@ func (s *Session) openLease(ctx context.Context, failures int) (*lease, error) {
 	l := &lease{
 		s:        s,
 		calls:    make(limiter, maxCalls),
-		renewNow: make(chan struct{}, 1),
+		renewNow: make(wait.Bell, 1),
 		lines:    lineTable{byPath: map[string]*line{}},
 		held:     map[*ticket]struct{}{},
 		stepDown: map[*Hold]struct{}{},
@@ -260,7 +261,7 @@ const closeRebuffs = 5
 func (l *lease) retire(deadline time.Time) {
 	s := l.s
 	waiting, cancel := Both(s.ctx, l.onServer)
-	_ = sleep(waiting, time.Until(deadline))
+	_ = wait.Sleep(waiting, time.Until(deadline))
 	cancel()
 	l.retired()
 
@@ -272,7 +273,7 @@ func (l *lease) retire(deadline time.Time) {
 			return
 		}
 		stray := IsRebuff(err) && failures < closeRebuffs
-		if driverr.Answered(err) && !stray || sleep(s.grace, s.backoff(failures)) != nil {
+		if driverr.Answered(err) && !stray || wait.Sleep(s.grace, s.backoff(failures)) != nil {
 			s.mu.Lock()
 			if s.lease == l {
 				s.closeErr = fmt.Errorf("close: the lease is left to expire: %w", transient(err))

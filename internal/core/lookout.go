@@ -8,6 +8,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/port"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A Lookout follows the head of a line. It watches only that entry, so joins and
@@ -71,7 +72,7 @@ func (o *Lookout) follow(ctx context.Context, now status) {
 			continue
 		}
 		o.s.debug("coord: cannot follow the leader", slog.String("path", o.path), slog.Any("error", err))
-		_ = sleep(ctx, o.s.backoff(failures))
+		_ = wait.Sleep(ctx, o.s.backoff(failures))
 		failures++
 	}
 }
@@ -114,7 +115,7 @@ func (o *Lookout) look(ctx context.Context, now status) error {
 		o.see(head, now)
 		return true
 	})
-	_ = sleep(ctx, o.s.backoff(0)-time.Since(armed)) // Signals that bring no news must not make this spin.
+	_ = wait.Sleep(ctx, o.s.backoff(0)-time.Since(armed)) // Signals that bring no news must not make this spin.
 	return err
 }
 

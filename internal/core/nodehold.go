@@ -10,6 +10,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/port"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A NodeHold owns an ephemeral node. It implements coord.Hold.
@@ -165,7 +166,7 @@ func (h *NodeHold) look(ctx context.Context) (created uint64, own bool, err erro
 // watch returns when the hold has ended, and ends it if the node goes.
 func (h *NodeHold) watch() {
 	l := h.lease
-	_ = sleep(h.ctx, settle)
+	_ = wait.Sleep(h.ctx, settle)
 	for h.ctx.Err() == nil {
 		err := l.outlast(h.ctx, h.path, func() error {
 			w, err := l.watch(h.ctx, func(ctx context.Context, _ port.Lease) (driver.Signal, error) {
@@ -183,7 +184,7 @@ func (h *NodeHold) watch() {
 		if driverr.Answered(err) { // What can never be read cannot be vouched for.
 			_ = h.end(fmt.Errorf("%w: %w", loss("the node cannot be read"), err))
 		}
-		_ = sleep(h.ctx, l.s.backoff(0))
+		_ = wait.Sleep(h.ctx, l.s.backoff(0))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/port"
+	"github.com/coord/coord/internal/wait"
 )
 
 // run makes attempts on a healthy lease, as the retry policy allows.
@@ -115,7 +116,7 @@ func Follow[T any](ctx context.Context, s *Session, path string, watch Query[dri
 				return
 			}
 			if same { // Signals that bring no news must not make this spin.
-				_ = sleep(ctx, s.backoff(0)-time.Since(armed))
+				_ = wait.Sleep(ctx, s.backoff(0)-time.Since(armed))
 			}
 			last = now
 		}

@@ -102,8 +102,5 @@ func (l *lease) notify(err error) {
 
 // hurry brings the next renewal forward.
 func (l *lease) hurry() {
-	select {
-	case l.renewNow <- struct{}{}:
-	default:
-	}
+	l.renewNow.Ring()
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/wait"
 )
 
 // Policy mirrors coord.RetryPolicy.
@@ -60,7 +61,7 @@ func (r *retrier) again(ctx context.Context, err error) error {
 	r.s.emit(ctx, Event{Kind: EventRetry, Path: r.path, Duration: pause, Err: err})
 	waiting, cancel := Both(ctx, r.s.ctx)
 	defer cancel()
-	_ = sleep(waiting, pause) // The next attempt reports the context's end or Close.
+	_ = wait.Sleep(waiting, pause) // The next attempt reports the context's end or Close.
 	return nil
 }
 
@@ -94,7 +95,7 @@ func doubling(failures int, ceiling time.Duration) time.Duration {
 // tries need no wait.
 func (s *Session) Pace(ctx context.Context, tries int) {
 	if tries >= 3 {
-		_ = sleep(ctx, s.backoff(tries-3))
+		_ = wait.Sleep(ctx, s.backoff(tries-3))
 	}
 }
 
@@ -119,19 +120,6 @@ func (s *streak) ongoing() error {
 		return nil
 	}
 	return transient(s.latest)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 { // In a synctest bubble, two timers that are due at once can crash Go's race detector.
-		return ctx.Err()
-	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }
 
 // Both returns a context with the values of ctx that also ends with other.

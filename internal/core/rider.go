@@ -10,6 +10,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A rebuff is a denial or a refusal that may pass: a token webhook is down, or a queue on the
@@ -150,7 +151,7 @@ func (r *Rider) Persist(ctx context.Context, err error) bool {
 	}
 	waiting, cancel := Both(ctx, r.task.s.ctx)
 	defer cancel()
-	_ = sleep(waiting, time.Until(r.resumed))
+	_ = wait.Sleep(waiting, time.Until(r.resumed))
 	return true
 }
 

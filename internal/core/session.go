@@ -23,6 +23,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/port"
+	"github.com/coord/coord/internal/wait"
 )
 
 // closeWait bounds how long Close tries to reach a server.
@@ -120,7 +121,7 @@ func (s *Session) connect(caller context.Context) (*lease, error) {
 		if driverr.Answered(err) || errors.Is(err, ErrInvalid) {
 			return nil, fmt.Errorf("connect%s: %w", s.toHosts(), err)
 		}
-		if sleep(ctx, s.backoff(failures)) != nil {
+		if wait.Sleep(ctx, s.backoff(failures)) != nil {
 			return nil, fmt.Errorf("connect%s: %w", s.toHosts(), interrupted(caller, transient(last)))
 		}
 	}
@@ -159,7 +160,7 @@ func (s *Session) reopen() *lease {
 		s.setState(Lost, err)
 		rider.note(s.ctx, err) // Every call waits for the lease, so this keeps the quicker pace.
 		s.debug("coord: no new lease yet", slog.Any("error", err))
-		_ = sleep(s.ctx, s.backoff(failures))
+		_ = wait.Sleep(s.ctx, s.backoff(failures))
 	}
 	return nil
 }
@@ -249,7 +250,7 @@ func (s *Session) Log() *slog.Logger { return s.cfg.Log }
 // Close ends every hold, then the lease, then every goroutine.
 func (s *Session) Close() error { return s.close() }
 
-func (s *Session) shutDown(wait time.Duration) error {
+func (s *Session) shutDown(patience time.Duration) error {
 	s.mu.Lock()
 	s.cancel()
 	l := s.lease
@@ -261,7 +262,7 @@ func (s *Session) shutDown(wait time.Duration) error {
 	}
 	s.setState(Closed, nil)
 
-	giveUp := time.AfterFunc(wait, s.endGrace)
+	giveUp := time.AfterFunc(patience, s.endGrace)
 	s.workers.Wait()
 	giveUp.Stop()
 	s.endGrace()

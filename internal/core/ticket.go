@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/rules"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A ticket is one attempt to acquire. Its state is the rules' business; here are
@@ -86,7 +87,7 @@ func (t *ticket) acquire(ctx context.Context) (*Hold, error) {
 		if err := t.join(ctx); err != nil {
 			return nil, err
 		}
-		if !t.needsNative() || !isClosed(t.decided) { // Otherwise it has yet to show that it may lock.
+		if !t.needsNative() || !wait.Closed(t.decided) { // Otherwise it has yet to show that it may lock.
 			t.progress()
 		}
 	}

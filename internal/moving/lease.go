@@ -9,6 +9,7 @@ import (
 
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/signpost"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A lease is one that the core has been given, with the goroutines that follow moves for it.
@@ -24,7 +25,7 @@ type lease struct {
 
 	standing atomic.Pointer[standing]
 	next     atomic.Pointer[round] // it has yet to begin
-	hurry    chan struct{}
+	hurry    wait.Bell
 	watches  sync.Map // its keys point to the subtrees that are being watched
 
 	gotPass chan struct{} // has a value once a pass has come later than the lease
@@ -33,7 +34,7 @@ type lease struct {
 }
 
 func newLease(v *visit) *lease {
-	l := &lease{v: v, hurry: make(chan struct{}, 1), gotPass: make(chan struct{}, 1)}
+	l := &lease{v: v, hurry: make(wait.Bell, 1), gotPass: make(chan struct{}, 1)}
 	l.open, l.stop = context.WithCancel(context.Background())
 	l.working, l.stopWork = context.WithCancel(l.open)
 	l.standing.Store(&standing{reading: v.reading, pass: v.pass.granted, readOnly: v.readOnly})
@@ -60,9 +61,7 @@ func (l *lease) Close(ctx context.Context) error {
 // persist repeats attempt until it succeeds, or ctx ends.
 func (l *lease) persist(ctx context.Context, attempt func() error) {
 	for pause := 10 * time.Millisecond; attempt() != nil; pause = min(2*pause, l.Timeout()/3) {
-		select {
-		case <-time.After(pause/2 + rand.N(pause/2+1)):
-		case <-ctx.Done():
+		if wait.Sleep(ctx, pause/2+rand.N(pause/2+1)) != nil {
 			return
 		}
 	}

@@ -91,10 +91,7 @@ func (l *lease) keepReading() {
 // readAgain returns a standing whose reading began after the call.
 func (l *lease) readAgain(ctx context.Context) (*standing, error) {
 	r := l.next.Load()
-	select {
-	case l.hurry <- struct{}{}:
-	default:
-	}
+	l.hurry.Ring()
 	select {
 	case <-r.done:
 		return r.standing, r.err

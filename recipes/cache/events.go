@@ -9,6 +9,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A Kind says what an [Event] reports.
@@ -86,11 +87,11 @@ func (c *Cache) Events(ctx context.Context) iter.Seq2[Event, error] {
 type reader struct {
 	told  map[string]coord.Node
 	stale map[string]struct{} // the paths where told may differ from the cache
-	wake  chan struct{}
+	wake  wait.Bell
 }
 
 func (c *Cache) addReader() *reader {
-	r := &reader{told: map[string]coord.Node{}, stale: map[string]struct{}{}, wake: make(chan struct{}, 1)}
+	r := &reader{told: map[string]coord.Node{}, stale: map[string]struct{}{}, wake: make(wait.Bell, 1)}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.readers[r] = struct{}{}
@@ -122,10 +123,7 @@ func (r *reader) note(path string, exists bool) {
 		return
 	}
 	r.stale[path] = struct{}{}
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
+	r.wake.Ring()
 }
 
 // catchUp returns the events that bring a reader level with the cache.

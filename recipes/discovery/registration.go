@@ -11,6 +11,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/port"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/internal/recipe"
 )
 
@@ -128,7 +129,7 @@ func (g *Registration) firstChange(ctx context.Context, was coord.Node) iter.Seq
 	return func(yield func(coord.Node, error) bool) {
 		for node, err := range g.site.Nodes().Watch(ctx, g.site.Path) {
 			if errors.Is(err, coord.ErrNoNode) {
-				pause(ctx) // Curator takes an id by a delete and a create, and gives up if the node is back in between.
+				_ = wait.Sleep(ctx, retryPause) // Curator takes an id by a delete and a create, and gives up if the node is back in between.
 			} else {
 				g.endIf(err)
 			}
@@ -165,7 +166,7 @@ func (g *Registration) persist(k *keeper) error {
 		case !errors.Is(err, coord.ErrUnavailable):
 			return err
 		}
-		pause(g.ctx)
+		_ = wait.Sleep(g.ctx, retryPause)
 	}
 }
 
@@ -212,13 +213,6 @@ func (g *Registration) awaitLeft(ctx context.Context) {
 	select {
 	case <-g.left:
 	case <-time.After(closeWait):
-	case <-ctx.Done():
-	}
-}
-
-func pause(ctx context.Context) {
-	select {
-	case <-time.After(retryPause):
 	case <-ctx.Done():
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/cache"
 	"github.com/coord/coord/recipes/internal/recipe"
 )
@@ -160,14 +161,11 @@ func (r roster) list() (instances []Instance) {
 // the last was taken. stop ends the watch, and waits for that.
 func signals[T any](ctx context.Context, watch func(context.Context) iter.Seq2[T, error]) (_ <-chan struct{}, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	yielded := make(chan struct{}, 1)
+	yielded := make(wait.Bell, 1)
 	var running sync.WaitGroup
 	running.Go(func() {
 		for range watch(ctx) { //nolint:errcheck // Whoever is woken looks for itself.
-			select {
-			case yielded <- struct{}{}:
-			default:
-			}
+			yielded.Ring()
 		}
 	})
 	return yielded, func() {

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/internal/recipe"
 	"github.com/coord/coord/recipes/value"
 )
@@ -50,7 +51,7 @@ func (v view) isLive(m member) bool {
 
 // A follower keeps a view up to date.
 type follower struct {
-	changed chan struct{} // has a value when latest has news
+	changed wait.Bell // has a value when latest has news
 	stop    func()
 
 	mu               sync.Mutex
@@ -63,7 +64,7 @@ type follower struct {
 func (f fleet) follow(ctx context.Context) *follower {
 	ctx, cancel := context.WithCancel(ctx)
 	var watches sync.WaitGroup
-	fo := &follower{changed: make(chan struct{}, 1), stop: func() { cancel(); watches.Wait() }}
+	fo := &follower{changed: make(wait.Bell, 1), stop: func() { cancel(); watches.Wait() }}
 	watches.Go(func() {
 		for data, err := range f.plan.Watch(ctx) {
 			var p plan
@@ -88,10 +89,7 @@ func (fo *follower) update(err error, change func()) {
 		fo.err = err
 	}
 	if fo.planned && fo.counted || fo.err != nil {
-		select {
-		case fo.changed <- struct{}{}:
-		default:
-		}
+		fo.changed.Ring()
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/wait"
 )
 
 const (
@@ -72,9 +73,9 @@ func (h *holdings) keep(ctx context.Context, partition int) {
 		case err == nil:
 			core.Ration(hold, h.looks.C)
 			h.own(ctx, partition, hold)
-			pause(ctx, restartPause)
+			_ = wait.Sleep(ctx, restartPause)
 		case ctx.Err() != nil || passing(err):
-			pause(ctx, retryPause)
+			_ = wait.Sleep(ctx, retryPause)
 		case !rider.RideOut(ctx, err):
 			h.fail(err)
 		}

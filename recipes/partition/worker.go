@@ -27,7 +27,7 @@ func (w *worker) node() recipe.Site { return w.workers().Child(coord.EscapeSegme
 
 func (w *worker) run(ctx context.Context) error {
 	rider := w.task.Rider(w.Path)
-	for returning := false; ctx.Err() == nil; pause(ctx, retryPause) {
+	for returning := false; ctx.Err() == nil; _ = wait.Sleep(ctx, retryPause) {
 		hold, err := w.arrive(ctx)
 		switch {
 		case err == nil:
@@ -45,7 +45,7 @@ func (w *worker) run(ctx context.Context) error {
 
 // arrive makes the worker's node, once no other has its id.
 func (w *worker) arrive(ctx context.Context) (coord.Hold, error) {
-	for ; ; pause(ctx, retryPause) {
+	for ; ; _ = wait.Sleep(ctx, retryPause) {
 		// A worker that will be refused must neither wait for its id nor seem to be back.
 		data, err := w.plan.Get(ctx)
 		if err == nil {
@@ -103,11 +103,4 @@ func (w *worker) accept(stored plan) (plan, error) {
 func passing(err error) bool {
 	return !errors.Is(err, coord.ErrClosed) &&
 		(errors.Is(err, coord.ErrUnavailable) || errors.Is(err, coord.ErrUnknownOutcome) || errors.Is(err, coord.ErrLost))
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

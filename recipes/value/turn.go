@@ -12,6 +12,7 @@ import (
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/internal/recipe"
 )
 
@@ -121,13 +122,13 @@ func (t *turn) await(ctx context.Context) {
 		hurry = time.After(time.Until(deadline) / 2)
 	}
 	t.join(ctx)
-	for wait := t.longest(); ; wait = min(2*wait, forgetAfter*t.longest()/2) {
+	for patience := t.longest(); ; patience = min(2*patience, forgetAfter*t.longest()/2) {
 		select {
 		case <-t.decided:
 			return
 		case <-hurry:
 			t.hurried = true
-		case <-time.After(wait):
+		case <-time.After(patience):
 			if _, stuck := t.look(ctx); !stuck {
 				continue
 			}
@@ -154,10 +155,7 @@ func (t *turn) lostRace(ctx context.Context, write time.Duration) {
 		return
 	}
 	spread := min(2*write*time.Duration(min(t.conflicts, 16)), time.Second)
-	select {
-	case <-time.After(rand.N(spread + 1)):
-	case <-ctx.Done():
-	}
+	_ = wait.Sleep(ctx, rand.N(spread+1))
 }
 
 func (t *turn) end() {

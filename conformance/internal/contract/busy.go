@@ -9,6 +9,7 @@ import (
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/port"
+	"github.com/coord/coord/internal/wait"
 )
 
 const ruleNoQueue = "Renew does not queue behind other calls"
@@ -77,7 +78,7 @@ func renewalOvertakesWrites(e *stage.Env) {
 	began := time.Now()
 	e.Eventually("Renew to send its request", func() bool {
 		overdue := time.Since(began) > 2*e.Timeout
-		sent := l.Held() > held || isClosed(returned)
+		sent := l.Held() > held || wait.Closed(returned)
 		e.Require(sent || !overdue, "Renew has sent nothing for %v, while other calls wait for their answers", 2*e.Timeout)
 		return sent
 	})
@@ -124,13 +125,4 @@ func fastest(limit time.Duration, measure func() time.Duration) (best time.Durat
 		best = min(best, measure())
 	}
 	return best, best < limit
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

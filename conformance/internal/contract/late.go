@@ -8,6 +8,7 @@ import (
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/wait"
 )
 
 const ruleUnanswered = "once a Create or Delete has been answered, an earlier one of that path which was not never takes effect on a later node"
@@ -127,9 +128,9 @@ func (l bare) strandAfter(replies int, call func(context.Context)) (deliver func
 	ctx, giveUp := context.WithCancel(e.Ctx)
 	defer giveUp()
 	returned := e.Spawn(func() { call(ctx) })
-	e.Eventually("the call to send a request or to return", func() bool { return isClosed(returned) || l.Held() > 0 })
+	e.Eventually("the call to send a request or to return", func() bool { return wait.Closed(returned) || l.Held() > 0 })
 	disarm()
-	if isClosed(returned) {
+	if wait.Closed(returned) {
 		l.Heal()
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A Backlog carries a watch's changes to a feed. It keeps only the last change of each key, so it

@@ -5,8 +5,8 @@ import (
 	"context"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A KeyFeed returns the records of the keys under a path, which need no data: at first

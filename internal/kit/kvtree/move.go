@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/wait"
 )
 
 // ReadSignpost implements driver.Mover.

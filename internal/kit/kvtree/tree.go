@@ -15,8 +15,8 @@ import (
 	"strings"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/names"
+	"github.com/coord/coord/internal/wait"
 )
 
 // Tree implements driver.Nodes, driver.Transactor, driver.CreationChecker, driver.Feeder, driver.Mover and driver.Copier.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/coord/coord/internal/kit/wait"
+	"github.com/coord/coord/internal/wait"
 )
 
 // turns is a lock for each key, whose wait a context can end.

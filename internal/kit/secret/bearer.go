@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/kit/wait"
 	"github.com/coord/coord/internal/kit/workers"
+	"github.com/coord/coord/internal/wait"
 )
 
 const (

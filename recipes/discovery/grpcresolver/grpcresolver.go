@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/resolver"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/discovery"
 )
 
@@ -100,9 +101,7 @@ func (b builder) follow(ctx context.Context, service string, lists chan<- []stri
 			case <-ctx.Done():
 			}
 		}
-		select {
-		case <-time.After(time.Second): // A server that has refused may think better of it.
-		case <-ctx.Done():
+		if wait.Sleep(ctx, time.Second) != nil { // A server that has refused may think better of it.
 			return
 		}
 	}

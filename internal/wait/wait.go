@@ -1,4 +1,4 @@
-// Package wait has the small ways in which a driver's goroutines wait for time and for
+// Package wait has the small ways in which goroutines wait for time and for
 // each other. A context can end each wait.
 package wait
 
@@ -12,7 +12,7 @@ import (
 
 // Sleep waits for d or for the end of ctx, and returns ctx.Err().
 func Sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
+	if d > 0 { // In a synctest bubble, two timers that are due at once can crash Go's race detector.
 		select {
 		case <-time.After(d):
 		case <-ctx.Done():
