@@ -66,14 +66,15 @@ type Hold interface {
 	core.Held
 }
 
-// Combine makes one hold of several, which may be of any kinds.
-// It ends as soon as any of them does, and releasing it releases them all. Its token is
-// the first one's, its context re-enters each lock, and [IfHeld] checks each.
+// Combine makes one hold of several, which may be of any kinds. It ends as soon as any of them
+// does, and the others stay held until their release. Releasing it releases them all, so a presence
+// or a member among them goes and comes back. Its token is the first one's, and its context
+// re-enters each lock. [IfHeld] checks each of them, and needs them to be of one session.
 func Combine(holds ...Hold) (Hold, error) {
 	held := make([]core.Held, len(holds))
 	for i, hold := range holds {
-		if hold == nil {
-			return nil, invalid("a hold is nil")
+		if err := core.CheckHeld(hold); err != nil {
+			return nil, err
 		}
 		held[i] = hold
 	}

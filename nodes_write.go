@@ -82,11 +82,8 @@ func IfUnchanged(node Node) Condition {
 // matters only if somebody deletes the hold's node while its session lives.
 func IfHeld(hold Hold) Condition {
 	return func(c *conditions) error {
-		if hold == nil {
-			return invalid("the hold is nil")
-		}
 		c.holds = append(c.holds, hold)
-		return nil
+		return core.CheckHeld(hold)
 	}
 }
 

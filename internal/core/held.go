@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/coord/coord/internal/port"
@@ -36,6 +37,14 @@ func partsOf(held []Held) (parts []part) {
 		parts = append(parts, h.parts()...)
 	}
 	return parts
+}
+
+// CheckHeld refuses a nil hold. That includes the nil item which a queue returns with an error.
+func CheckHeld(held Held) error {
+	if v := reflect.ValueOf(held); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return Invalid(errors.New("the hold is nil"))
+	}
+	return nil
 }
 
 // onEntries returns the parts of a hold that are not on nodes.

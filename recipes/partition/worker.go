@@ -7,6 +7,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/internal/recipe"
 )
 

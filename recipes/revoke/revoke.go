@@ -28,8 +28,8 @@ func Request(ctx context.Context, session coord.Session, path string) (int, erro
 // Await returns nil once the holder has been asked to let go, also if that was
 // before the call. If the hold ends first, it returns the hold's error.
 func Await(ctx context.Context, hold coord.Hold) error {
-	if hold == nil {
-		return recipe.Invalid("the hold is nil")
+	if err := core.CheckHeld(hold); err != nil {
+		return err
 	}
 	return core.AwaitData(ctx, hold, []byte(core.RevokeMessage))
 }
