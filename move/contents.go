@@ -14,6 +14,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/core"
+	"github.com/coord/coord/internal/names"
 	"github.com/coord/coord/internal/port"
 	"github.com/coord/coord/internal/signpost"
 )
@@ -28,11 +29,8 @@ type contents struct {
 	bystanders []driver.LineInfo
 }
 
-// clientGoPrefix begins the name under which the Kubernetes backend shows such a leader.
-const clientGoPrefix = "/client-go/"
-
 func isBystander(line driver.LineInfo) bool {
-	return len(line.Entries) == 1 && strings.HasPrefix(line.Entries[0].Name, clientGoPrefix)
+	return len(line.Entries) == 1 && strings.HasPrefix(line.Entries[0].Name, names.ClientGoPrefix)
 }
 
 func (v *visitor) contents(ctx context.Context) (contents, error) {

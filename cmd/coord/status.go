@@ -136,7 +136,7 @@ func watchStatus(ctx context.Context, s coord.Session, path string) iter.Seq2[st
 	}
 }
 
-func signalChanges(ctx context.Context, line coord.Mutex, changed chan<- struct{}) error {
+func signalChanges(ctx context.Context, line coord.Mutex, changed wait.Bell) error {
 	for _, err := range line.Observe(ctx) {
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package sessions
 
 import (
 	"testing"
-	"time"
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
@@ -45,7 +44,7 @@ func TestAbilities(t *testing.T) {
 			t.Parallel()
 			url := memory.NewURL()
 			if backend.kind != "" {
-				url = fixture.New(t, testserver.Shared(t, backend.kind), time.Minute).URL(backend.params...)
+				url = testserver.Shared(t, backend.kind).URL("", backend.params...)
 			}
 			session, err := coord.Open(t.Context(), url)
 			fixture.Must(t, err)
