@@ -9,13 +9,19 @@ import (
 	"testing"
 )
 
+// closedLeaks are fields of the unexported type behind coord.Option. No page of the manual has
+// shown them, and only generics or reflection could reach them. CHANGELOG.md has the upgrade step.
+var closedLeaks = []string{"config.Core: removed", "config.Driver: removed", "config.Settings: removed"}
+
 // It runs before the parallel tests, whose peers it would starve.
 func TestAPI(t *testing.T) {
 	optIn(t)
 	for _, r := range releases {
 		t.Run(r.commit[:7], func(t *testing.T) {
 			for _, change := range breakingChanges(t, buildAPIDiff(t), export(t, r.commit), root) {
-				t.Error(change)
+				if !slices.Contains(closedLeaks, change) {
+					t.Error(change)
+				}
 			}
 		})
 	}
