@@ -18,17 +18,20 @@ INTEGRATION := $(TEST) -o bin/tests/integration/
 # The packages outside integration, but for the command, whose tests run beside them.
 PACKAGES = $(shell go list -race -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /integration/ -e /cmd/)
 
-# The folders of test-integration. The longest start first, and a new folder comes last.
-LONGEST := failover moves kubernetes postgres consul zookeeper sessions etcd security
-OTHERS  := $(filter-out $(LONGEST) compat,$(patsubst integration/%/,%,$(filter %/,$(wildcard integration/*/))))
-FOLDERS := $(addprefix ./integration/,$(LONGEST) $(OTHERS))
+# The folders of test-integration are in two groups, which run side by side. Those that keep
+# the processor busy run two at a time, the longest first. A new folder counts as one that waits.
+BUSY    := kubernetes moves postgres consul zookeeper sessions etcd locks nodes surveys
+WAITING := failover $(filter-out $(BUSY) failover compat,$(patsubst integration/%/,%,$(filter %/,$(wildcard integration/*/))))
+
+# These tests have no time to spare for other tests' servers, so they run last and alone.
+ALONE := OnASlowLink|WithinASecond
 
 # The runs of the conformance suite that make test has. test-integration has the others.
 SUITES := ^TestConformance$$/^(zookeeper|etcd|etcd34|consul)$$
 
-# How many folders run at once, and how many tests of each. Many of those tests start a
-# server, and a starved session loses its lease. Lower these on a machine that is slow or busy.
-FOLDERS_AT_ONCE ?= 3
+# How many busy folders run at once, and how many tests of each folder. A starved session
+# loses its lease, so lower these on a machine that is slow or busy.
+FOLDERS_AT_ONCE ?= 2
 TESTS_AT_ONCE   ?= 16
 
 # The race detector would sleep for a second at each exit.
@@ -36,7 +39,7 @@ export GORACE ?= atexit_sleep_ms=0
 
 FUZZTIME ?= 100000x
 
-.PHONY: compile test test-packages test-command test-guide test-conformance test-rules test-integration compat soak bench scale fuzz lint
+.PHONY: compile test test-packages test-command test-guide test-conformance test-rules test-integration test-busy test-waiting compat soak bench scale fuzz lint
 
 # Tests and servers with small heaps would collect garbage all the time.
 test test-integration: export GOGC ?= 400
@@ -71,11 +74,17 @@ test-conformance:
 test-rules:
 	go test -vet=off -count=1 -v ./internal/rules $(ARGS)
 
-# A session on a slow link has no time to spare for other tests' servers, so those tests run alone.
 test-integration: compile
-	COORD_CLUSTER=1 $(SERVERS) $(INTEGRATION) -p $(FOLDERS_AT_ONCE) -parallel $(TESTS_AT_ONCE) \
-		-skip 'OnASlowLink|$(SUITES)' $(FOLDERS) ./rig/testserver $(ARGS)
-	$(SERVERS) $(INTEGRATION) -run OnASlowLink ./integration/sessions $(ARGS)
+	@$(MAKE) --no-print-directory --keep-going -j2 test-busy test-waiting
+	$(SERVERS) $(INTEGRATION) -run '$(ALONE)' ./integration/sessions $(ARGS)
+
+FOLDERS = COORD_CLUSTER=1 $(SERVERS) $(INTEGRATION) -parallel $(TESTS_AT_ONCE) -skip '$(ALONE)|$(SUITES)'
+
+test-busy:
+	@$(FOLDERS) -p $(FOLDERS_AT_ONCE) $(addprefix ./integration/,$(BUSY)) $(ARGS)
+
+test-waiting:
+	@$(FOLDERS) -p 1 $(addprefix ./integration/,$(WAITING)) ./rig/testserver $(ARGS)
 
 compat:
 	COORD_COMPAT=1 $(SERVERS) $(INTEGRATION) ./integration/compat $(ARGS)

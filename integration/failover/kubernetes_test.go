@@ -16,16 +16,23 @@ import (
 func TestControlPlane(t *testing.T) {
 	eachCluster(t, []testserver.Kind{testserver.Kubernetes}, func(t *testing.T, cluster *testserver.Server) {
 		run := runner(t, cluster)
-		run("ManyPaths", manyPathsLeaveNoObjects)
+		run("ManyPaths", func(s *scene) { manyPathsLeaveNoObjects(s, 2) })
 		run("APIServerKilled", func(s *scene) { apiServerFails(s, (*testserver.Member).Kill, (*testserver.Member).Start) })
 		run("APIServerFrozen", func(s *scene) { apiServerFails(s, (*testserver.Member).Freeze, (*testserver.Member).Thaw) })
 		run("EtcdLeaderKilled", etcdLeaderIsKilled)
 	})
 }
 
+func TestSoakManyPaths(t *testing.T) {
+	fixture.OnlyInSoak(t)
+	eachCluster(t, []testserver.Kind{testserver.Kubernetes}, func(t *testing.T, cluster *testserver.Server) {
+		manyPathsLeaveNoObjects(newScene(t, cluster), 10)
+	})
+}
+
 // manyPathsLeaveNoObjects counts as it goes, with the session open, since closing that could hide a pile.
-func manyPathsLeaveNoObjects(s *scene) {
-	const batches, paths = 10, 1000
+func manyPathsLeaveNoObjects(s *scene, batches int) {
+	const paths = 1000
 	session := s.open(lasting, s.Server.Addrs()...)
 	for batch := range batches {
 		f := fixture.New(s.TB, s.Server, patience)

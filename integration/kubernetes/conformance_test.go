@@ -8,6 +8,7 @@ import (
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/rig/fixture"
 	"github.com/coord/coord/rig/harness"
 	"github.com/coord/coord/rig/testserver"
 )
@@ -15,14 +16,14 @@ import (
 // TestConformance is not parallel, since some cases of the suite need a quiet machine.
 func TestConformance(t *testing.T) {
 	t.Run("kubernetes", func(t *testing.T) {
-		t.Parallel()
 		conformance.Run(t, harness.Busy(testserver.New(t, testserver.Kubernetes, testserver.Options{RaiseLimits: true})))
 	})
-	t.Run("native_locks", func(t *testing.T) {
-		t.Parallel()
-		h := withFlatPaths(testserver.New(t, testserver.Kubernetes, testserver.Options{RaiseLimits: true}))
-		conformance.Run(t, h, conformance.Locks, conformance.Elections)
-	})
+}
+
+func TestSoakConformanceWithNativeLocks(t *testing.T) {
+	fixture.OnlyInSoak(t)
+	h := withFlatPaths(testserver.New(t, testserver.Kubernetes, testserver.Options{RaiseLimits: true}))
+	conformance.Run(t, h, conformance.Locks, conformance.Elections)
 }
 
 // withFlatPaths returns the harness of Kubernetes with native locks. Those take only paths

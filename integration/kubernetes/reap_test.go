@@ -60,8 +60,8 @@ func TestWrongClockEndsNoLease(t *testing.T) {
 	s.Must(hold.Release())
 }
 
+// The test is not parallel, since a busy API server would use up its patience before anyone dies.
 func TestDeadWaitersAreReapedSideBySide(t *testing.T) {
-	t.Parallel()
 	s := newScene(t, testserver.Shared(t, testserver.Kubernetes)).apart()
 	const dead = 30 // One timeout for each three would outlast the test's patience.
 	proxy := fixture.Proxy(s, s.Server.Addr())
@@ -87,8 +87,8 @@ func TestObserverAloneSeesADeadLeaderGo(t *testing.T) {
 	s.AwaitLine(s.open(lasting).Mutex("/lock"), 0)
 }
 
+// The test is not parallel, since it takes its locks one by one, which is slow on a busy API server.
 func TestWhatTheDeadLeaveIsTidiedAway(t *testing.T) {
-	t.Parallel()
 	s := newScene(t, testserver.Shared(t, testserver.Kubernetes)).apart()
 	holder, crashHolder := s.openMortal()
 	for i := range 120 { // That is more than a page.

@@ -76,11 +76,19 @@ type Server struct {
 	closeErr  error
 }
 
+// booting lets few servers start at once. A start takes a second or more of the processor, so
+// a package whose tests all began with one would starve the sessions of every other test.
+var booting = make(chan struct{}, 2)
+
 // Start starts a server and waits until every member serves clients. The caller must close it.
 func Start(kind Kind, options Options) (*Server, error) {
 	s, err := newServer(kind, options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", kind, err)
+	}
+	if kind != Consul { // It spends its start waiting for an election.
+		booting <- struct{}{}
+		defer func() { <-booting }()
 	}
 	if err := s.boot(); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting %s: %w\n%s", kind, err, s.Log()), s.Close())
