@@ -12,7 +12,9 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-func TestMain(m *testing.M) { fixture.Main(m) }
+// The tests share one API server, on which a request costs far more than on the other backends.
+// With more of them at once, its answers would take longer than the tests' short timeouts.
+func TestMain(m *testing.M) { fixture.MainWithAtMost(m, 5) }
 
 // brief is the timeout of a session that is meant to expire, and lasting that of one which
 // must not, and which does not tidy up while a test lasts.
