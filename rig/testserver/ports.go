@@ -50,6 +50,7 @@ func claimBlock(first int) (*portBlock, error) {
 
 // unused reports whether no unrelated program listens in the block.
 func (b *portBlock) unused() bool {
+	defer holdForks()()
 	for port := b.first + 1; port < b.first+blockSize; port++ {
 		listener, err := net.Listen("tcp", local(port))
 		if err != nil {

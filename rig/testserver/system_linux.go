@@ -20,6 +20,13 @@ func dieWithParent(cmd *exec.Cmd) {
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 }
 
+// holdForks keeps this process from starting another until resume is called. A new process has a copy
+// of each open socket until it runs its program, so a port could stay taken after its listener is closed.
+func holdForks() (resume func()) {
+	syscall.ForkLock.RLock()
+	return syscall.ForkLock.RUnlock
+}
+
 // memoryDir returns a directory in memory if one has room; containers often get only 64 MiB.
 func memoryDir() string {
 	const dir, room = "/dev/shm", 1 << 30

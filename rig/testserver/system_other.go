@@ -27,3 +27,6 @@ func removeSharedMemory(string) {}
 func memoryDir() string { return os.TempDir() }
 
 func dialer([]*Member, netip.AddrPort, netip.AddrPort) *Member { return nil }
+
+// holdForks does nothing here, since package net takes the lock on forks itself.
+func holdForks() (resume func()) { return func() {} }
