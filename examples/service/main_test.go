@@ -49,6 +49,7 @@ func TestInstancesFindEachOtherAndARestartTakesOver(t *testing.T) {
 	a, _ := start(ctx, "a")
 	b, displaced := start(ctx, "b")
 	awaitAnswer(a, "a "+a+"\nb "+b+"\n")
+	awaitAnswer(b, "a "+a+"\nb "+b+"\n") // Others can see it before its own Register has returned.
 
 	running, stop := context.WithCancel(ctx)
 	defer stop()
@@ -57,6 +58,7 @@ func TestInstancesFindEachOtherAndARestartTakesOver(t *testing.T) {
 		t.Errorf("the older instance ended with %v", err)
 	}
 	awaitAnswer(a, "a "+a+"\nb "+b+"\n")
+	awaitAnswer(b, "a "+a+"\nb "+b+"\n")
 
 	stop()
 	if err := <-stopped; err != nil {
