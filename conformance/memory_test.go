@@ -8,9 +8,9 @@ import (
 	"github.com/coord/coord/rig/harness"
 )
 
-// TestMemory has two runs side by side, since its cases do little but wait.
+// TestMemory has two runs side by side, since its cases do little but wait. It is not parallel: its bursts
+// would hold up the tests that give a broken driver's late request only a short time to land.
 func TestMemory(t *testing.T) {
-	t.Parallel()
 	var runs sync.WaitGroup
 	for _, sections := range conformance.Halves() {
 		runs.Go(func() { conformance.Run(t, harness.Memory(), sections...) })
