@@ -58,5 +58,6 @@ func TestCommandsThatRunOnRideOutA401(t *testing.T) {
 	status.stdout.await("free")
 	cron.stdout.seen = len(cron.stdout.String())
 	cron.stdout.await("tick")
+	s.lock("/tick", "between ticks") // During a tick, coord would exit with the command's code.
 	cron.signal(syscall.SIGTERM).wantExit(exitSignal + int(syscall.SIGTERM))
 }
