@@ -48,14 +48,15 @@ func (s *Session) SetHoldersData(ctx context.Context, path string, data []byte, 
 // AwaitData blocks until one of held's entries has the given data. It fails if
 // ctx or the hold ends first.
 func AwaitData(ctx context.Context, held Held, want []byte) error {
-	if len(onEntries(held)) == 0 {
+	parts := held.parts()
+	if !slices.ContainsFunc(parts, onEntry) {
 		return Invalid(errors.New("the hold is on a node, not on a lock"))
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results := make(chan error, len(held.parts()))
+	results := make(chan error, len(parts))
 	var watchers sync.WaitGroup
-	for _, p := range held.parts() {
+	for _, p := range parts {
 		if h, ok := p.(*Hold); ok {
 			watchers.Go(func() { results <- h.awaitData(ctx, want) })
 		} else { // A node has no such data, but its loss ends the whole hold.

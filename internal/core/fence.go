@@ -21,11 +21,10 @@ const (
 // WriteNodes is Write for a change to nodes.
 func (s *Session) WriteNodes(ctx context.Context, fence []Held, w port.Write) (results []driver.StepResult, err error) {
 	parts := partsOnce(fence)
-	onNode := func(p part) bool { _, is := p.(*NodeHold); return is }
 	if len(parts) > MaxTxnHolds && (w.Transaction || slices.ContainsFunc(parts, onNode)) { // A node's hold is checked in a transaction.
 		return nil, Invalid(fmt.Errorf("the write is fenced by %d holds, the limit is %d", len(parts), MaxTxnHolds))
 	}
-	err = s.Write(ctx, w.Steps[0].Path, fence, func(ctx context.Context, l port.Lease, guards port.Fence) (err error) {
+	err = s.write(ctx, w.Steps[0].Path, parts, func(ctx context.Context, l port.Lease, guards port.Fence) (err error) {
 		w.Fence = guards
 		results, err = l.Write(ctx, w)
 		return err
@@ -35,8 +34,13 @@ func (s *Session) WriteNodes(ctx context.Context, fence []Held, w port.Write) (r
 
 // Write runs op under the retry policy, but never again once it may have been
 // applied. It gives op the guards of the holds in fence. The path is for events.
-func (s *Session) Write(ctx context.Context, path string, fence []Held, op func(context.Context, port.Lease, port.Fence) error) error {
-	parts := partsOnce(fence)
+func (s *Session) Write(ctx context.Context, path string, fence []Held, op writeOp) error {
+	return s.write(ctx, path, partsOnce(fence), op)
+}
+
+type writeOp = func(context.Context, port.Lease, port.Fence) error
+
+func (s *Session) write(ctx context.Context, path string, parts []part, op writeOp) error {
 	// Waiting for a connection is pointless once the fence is gone.
 	fenced := ctx
 	for _, p := range parts {

@@ -47,6 +47,9 @@ func CheckHeld(held Held) error {
 	return nil
 }
 
+func onEntry(p part) bool { _, is := p.(*Hold); return is }
+func onNode(p part) bool  { return !onEntry(p) }
+
 // onEntries returns the parts of a hold that are not on nodes.
 func onEntries(held Held) (holds []*Hold) {
 	for _, p := range held.parts() {
