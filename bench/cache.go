@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/cache"
 	"github.com/coord/coord/rig/testserver"
 )
@@ -118,7 +119,7 @@ func (c *cacheRun) changes(ctx context.Context, opened *cache.Cache, writer coor
 	inside, err = c.route.cheapest(5, func() error {
 		version, err := writer.Nodes().Set(ctx, path, make([]byte, nodeData))
 		for node := (coord.Node{}); err == nil && node.Version < version; {
-			if err = pause(ctx, time.Millisecond); err == nil {
+			if err = wait.Sleep(ctx, time.Millisecond); err == nil {
 				node, err = opened.Get(path)
 			}
 		}
@@ -132,7 +133,7 @@ func (c *cacheRun) changes(ctx context.Context, opened *cache.Cache, writer coor
 			_, err := writer.Nodes().Set(ctx, c.top+"-beside", nil)
 			return err
 		})
-		return errors.Join(err, pause(ctx, rest))
+		return errors.Join(err, wait.Sleep(ctx, rest))
 	})
 	return inside, beside, err
 }

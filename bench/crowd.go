@@ -13,6 +13,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A crowdResult is the cost of waiters that arrive together and give up together.
@@ -127,7 +128,7 @@ func moved(proxy *faultproxy.Proxy) int64 {
 // else once a second.
 func awaitLength(ctx context.Context, proxy *faultproxy.Proxy, count func() (int, error), want int, start time.Time) (time.Duration, error) {
 	for sent, listed := -1, time.Now(); ; {
-		if err := pause(ctx, 25*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 25*time.Millisecond); err != nil {
 			return 0, err
 		}
 		before := sent

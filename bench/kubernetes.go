@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/rig/testserver"
 )
 
@@ -87,7 +88,7 @@ func handOverToOurs(ctx context.Context, _ *rig, sessions []coord.Session, path 
 		line, err := holder.Participants(ctx)
 		return len(line) == 2, err
 	})
-	err = errors.Join(err, pause(ctx, 100*time.Millisecond)) // Both settle into their watches.
+	err = errors.Join(err, wait.Sleep(ctx, 100*time.Millisecond)) // Both settle into their watches.
 	released := time.Now()
 	err = errors.Join(err, hold.Release(), <-done)
 	return acquired.Sub(released), err
@@ -108,7 +109,7 @@ func handOverToClientGo(ctx context.Context, r *rig, sessions []coord.Session, p
 	}
 	defer rival.Kill() //nolint:errcheck // It also ends with this process.
 	err = pollUntil(ctx, func() (bool, error) { return rival.Refusals() > 0, nil })
-	err = errors.Join(err, pause(ctx, rand.N(2*retryPeriod))) // A release comes at any point between its looks.
+	err = errors.Join(err, wait.Sleep(ctx, rand.N(2*retryPeriod))) // A release comes at any point between its looks.
 	released := time.Now()
 	if err := errors.Join(err, hold.Release(), pollUntil(ctx, func() (bool, error) { return rival.HasLed(), nil })); err != nil {
 		return 0, err
@@ -122,7 +123,7 @@ func pollUntil(ctx context.Context, condition func() (bool, error)) error {
 		if met, err := condition(); met || err != nil {
 			return err
 		}
-		if err := pause(ctx, 10*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 10*time.Millisecond); err != nil {
 			return err
 		}
 	}

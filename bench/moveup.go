@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 )
 
 // handOffCosts has the time and the bytes of each of some hand-offs.
@@ -92,7 +93,7 @@ func firstHandOffs(ctx context.Context, r *rig, waiters int) (costs handOffCosts
 	for i := range waiters {
 		calls.Go(func() { _ = sessions[i%sessionCount].Mutex(path).Do(waiting, note) })
 		if i < counted { // Neighbours near the head are then on different sessions.
-			_ = pause(ctx, 2*time.Millisecond)
+			_ = wait.Sleep(ctx, 2*time.Millisecond)
 		}
 	}
 	if _, err := awaitLength(ctx, proxy, count, 1+waiters, time.Now()); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/conformance/faultproxy"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/partition"
 	"github.com/coord/coord/rig/testserver"
 )
@@ -70,7 +71,7 @@ func joinFleet(ctx context.Context, r *rig, count int) (_ cost, err error) {
 	var times []time.Duration
 	var requests, bytes []float64
 	for range tries {
-		if err := errors.Join(owners.await(ctx, count, workers), pause(ctx, time.Second)); err != nil {
+		if err := errors.Join(owners.await(ctx, count, workers), wait.Sleep(ctx, time.Second)); err != nil {
 			return cost{}, err
 		}
 		joined, leave := context.WithCancel(ctx)
@@ -79,7 +80,7 @@ func joinFleet(ctx context.Context, r *rig, count int) (_ cost, err error) {
 			start(joined, workers)
 			err := owners.await(ctx, count, workers+1)
 			times = append(times, time.Since(began))
-			return errors.Join(err, pause(ctx, aftermath))
+			return errors.Join(err, wait.Sleep(ctx, aftermath))
 		})
 		moves := owners.starts() - before
 		leave()
@@ -160,7 +161,7 @@ func (o *partitionOwners) await(ctx context.Context, count, workers int) error {
 		if all && slices.Max(loads[:workers])-slices.Min(loads[:workers]) <= 1 {
 			return nil
 		}
-		if err := pause(ctx, 5*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return err
 		}
 	}

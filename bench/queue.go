@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/queue"
 	"github.com/coord/coord/rig/testserver"
 )
@@ -136,7 +137,7 @@ func deliverBehind(ctx context.Context, r *rig, notDue int) (cost, error) {
 		}
 		return err
 	}
-	if err := errors.Join(pause(ctx, time.Second), deliver(warmUp)); err != nil {
+	if err := errors.Join(wait.Sleep(ctx, time.Second), deliver(warmUp)); err != nil {
 		return cost{}, err
 	}
 	total, err := route.measure(func() error { return deliver(counted) })

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/rwlock"
 	"github.com/coord/coord/rig/testserver"
 )
@@ -56,7 +57,7 @@ func passReaders(ctx context.Context, r *rig, readers int) (cost, error) {
 			return err
 		})
 	}
-	if err := errors.Join(group.Wait(), pause(ctx, aftermath)); err != nil {
+	if err := errors.Join(group.Wait(), wait.Sleep(ctx, aftermath)); err != nil {
 		return cost{}, err
 	}
 	return route.cheapest(3, func() error {
@@ -64,6 +65,6 @@ func passReaders(ctx context.Context, r *rig, readers int) (cost, error) {
 		if err != nil {
 			return err
 		}
-		return errors.Join(hold.Release(), pause(ctx, aftermath))
+		return errors.Join(hold.Release(), wait.Sleep(ctx, aftermath))
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/rig/testserver"
 )
 
@@ -137,7 +138,7 @@ func manyHolds(ctx context.Context, r *rig) (string, error) {
 	least := make(chan time.Duration, 1)
 	go func() {
 		left := s.Timeout()
-		for ; pause(sampling, 10*time.Millisecond) == nil; left = min(left, time.Until(canary.Deadline())) {
+		for ; wait.Sleep(sampling, 10*time.Millisecond) == nil; left = min(left, time.Until(canary.Deadline())) {
 		}
 		least <- left
 	}()
@@ -148,7 +149,7 @@ func manyHolds(ctx context.Context, r *rig) (string, error) {
 		return "", err
 	}
 	took := time.Since(start)
-	if err := pause(ctx, s.Timeout()); err != nil {
+	if err := wait.Sleep(ctx, s.Timeout()); err != nil {
 		return "", err
 	}
 	each := (memoryInUse() - before) / n / 1024
@@ -167,14 +168,6 @@ func manyHolds(ctx context.Context, r *rig) (string, error) {
 	return seen, err
 }
 
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}
-
 // awaitLine waits until a line has n participants.
 func awaitLine(ctx context.Context, m coord.Mutex, n int) error {
 	for {
@@ -182,7 +175,7 @@ func awaitLine(ctx context.Context, m coord.Mutex, n int) error {
 		if err != nil || len(line) == n {
 			return err
 		}
-		if err := pause(ctx, 100*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 100*time.Millisecond); err != nil {
 			return err
 		}
 	}
@@ -228,9 +221,9 @@ func drain(ctx context.Context, sessions []coord.Session, n int) (time.Duration,
 			})
 		})
 		// Neighbours in line are then on different sessions, which is the hard case.
-		_ = pause(ctx, 2*time.Millisecond)
+		_ = wait.Sleep(ctx, 2*time.Millisecond)
 	}
-	err = cmp.Or(awaitLine(ctx, sessions[0].Mutex(path), n+1), pause(ctx, 500*time.Millisecond))
+	err = cmp.Or(awaitLine(ctx, sessions[0].Mutex(path), n+1), wait.Sleep(ctx, 500*time.Millisecond))
 	start := time.Now()
 	if err := cmp.Or(first.Release(), group.Wait(), err); err != nil {
 		return 0, err

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/semaphore"
 )
 
@@ -71,12 +72,12 @@ func (s *semaphoreRun) on(ctx context.Context, r *rig) (use float64, each cost, 
 		}
 		workers.Go(func() error { return s.work(working, sem) })
 	}
-	_ = pause(working, max(s.hold, time.Second))
+	_ = wait.Sleep(working, max(s.hold, time.Second))
 
 	_, before := s.sample()
 	var sum, samples int
 	total, _ := route.measure(func() error {
-		for end := time.Now().Add(s.window); time.Now().Before(end) && pause(working, 5*time.Millisecond) == nil; samples++ {
+		for end := time.Now().Add(s.window); time.Now().Before(end) && wait.Sleep(working, 5*time.Millisecond) == nil; samples++ {
 			inUse, _ := s.sample()
 			sum += inUse
 		}
@@ -97,7 +98,7 @@ func (s *semaphoreRun) work(ctx context.Context, sem *semaphore.Semaphore) error
 			return err
 		}
 		s.count(+1)
-		_ = pause(ctx, s.hold)
+		_ = wait.Sleep(ctx, s.hold)
 		inUse, _ := s.sample()
 		s.count(-1)
 		if err := hold.Release(); err != nil {

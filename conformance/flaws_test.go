@@ -12,6 +12,7 @@ import (
 
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/wait"
 )
 
 // Each type here is a working lease with one mistake.
@@ -321,7 +322,7 @@ func (l checksGuardsFirst) check(ctx context.Context, method string, cond *drive
 		}
 	}
 	cond.Guards = nil
-	return pause(ctx, time.Millisecond)
+	return wait.Sleep(ctx, time.Millisecond)
 }
 
 func (l checksGuardsFirst) Set(ctx context.Context, path string, data []byte, cond driver.Condition) (int64, error) {

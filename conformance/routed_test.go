@@ -227,13 +227,3 @@ func (l numberChecked) Create(ctx context.Context, path string, req driver.Creat
 func (l numberChecked) Delete(ctx context.Context, path string, cond driver.Condition) error {
 	return l.numbers.apply(ctx, path, func() error { return l.full.Delete(ctx, path, cond) })
 }
-
-// pause sleeps, or returns why ctx has ended.
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/rig/harness"
 )
 
@@ -21,7 +22,7 @@ import (
 func slowAt(slow string, d time.Duration) route {
 	return func(ctx context.Context, method string, do call) error {
 		if method == slow {
-			if err := pause(ctx, d); err != nil {
+			if err := wait.Sleep(ctx, d); err != nil {
 				return err
 			}
 		}
@@ -33,7 +34,7 @@ func slowAt(slow string, d time.Duration) route {
 func slowToResolve(ctx context.Context, _ string, do call) error {
 	err := do(ctx)
 	if errors.Is(err, driver.ErrExists) {
-		return cmp.Or(pause(ctx, 700*time.Millisecond), err)
+		return cmp.Or(wait.Sleep(ctx, 700*time.Millisecond), err)
 	}
 	return err
 }
@@ -47,7 +48,7 @@ func frozenOnce(at string, nth int32) route {
 			thaw.Store(new(time.Now().Add(2500 * time.Millisecond)))
 		}
 		if until := thaw.Load(); until != nil {
-			if err := pause(ctx, time.Until(*until)); err != nil {
+			if err := wait.Sleep(ctx, time.Until(*until)); err != nil {
 				return err
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -142,7 +143,7 @@ func (l *lease) Set(ctx context.Context, path string, data []byte, cond driver.C
 	}
 	results, err := l.Transact(ctx, []driver.Step{{Action: driver.SetNode, Path: path, Data: data, Version: cond.Version}}, cond.Guards)
 	if err != nil {
-		return 0, withoutStep(err)
+		return 0, driverr.WithoutStep(err)
 	}
 	return results[0].Version, nil
 }
@@ -152,15 +153,7 @@ func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) 
 		return err
 	}
 	_, err := l.transact(ctx, []driver.Step{{Action: driver.DeleteNode, Path: path, Version: cond.Version}}, cond.Guards)
-	return withoutStep(err)
-}
-
-// withoutStep returns the error of a transaction as that of its only step.
-func withoutStep(err error) error {
-	if at, ok := errors.AsType[*driver.StepError](err); ok {
-		return at.Err
-	}
-	return err
+	return driverr.WithoutStep(err)
 }
 
 // guarded sends writes in one transaction, and returns the result of the last.

@@ -24,3 +24,11 @@ func Answered(err error) bool {
 func InDoubt(err error) bool {
 	return err != nil && !Answered(err) && !Is(err, driver.ErrUnavailable, driver.ErrLeaseGone)
 }
+
+// WithoutStep returns the error of a transaction as that of its only step.
+func WithoutStep(err error) error {
+	if at, ok := errors.AsType[*driver.StepError](err); ok {
+		return at.Err
+	}
+	return err
+}

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
 )
 
 // A Write changes nodes. All its steps are applied, or none.
@@ -41,8 +42,8 @@ func (a *adapter) Write(ctx context.Context, w Write) (results []driver.StepResu
 	default:
 		return a.writeOne(ctx, w)
 	}
-	if at, ok := errors.AsType[*driver.StepError](err); ok && !w.Transaction {
-		err = at.Err
+	if !w.Transaction {
+		err = driverr.WithoutStep(err)
 	}
 	return results, err
 }

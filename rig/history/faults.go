@@ -11,6 +11,7 @@ import (
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/conformance/faultproxy"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/rig/testserver"
 )
 
@@ -139,7 +140,7 @@ func (s *saboteur) inflict(ctx context.Context, f fault) {
 			once()
 		})
 		for s.look(hold, g) {
-			if !pause(during, 2*time.Millisecond) {
+			if wait.Sleep(during, 2*time.Millisecond) != nil {
 				break
 			}
 		}
@@ -149,7 +150,7 @@ func (s *saboteur) inflict(ctx context.Context, f fault) {
 	}
 }
 
-func (s *saboteur) briefly(ctx context.Context) { pause(ctx, s.upTo(timeout/8)) }
+func (s *saboteur) briefly(ctx context.Context) { _ = wait.Sleep(ctx, s.upTo(timeout/8)) }
 
 // cut silences the session in one direction or both, until heal is called.
 func (s *saboteur) cut() (heal func()) {
@@ -178,7 +179,7 @@ func (s *saboteur) briefCut(ctx context.Context) {
 func (s *saboteur) longCut(ctx context.Context) {
 	defer s.cut()()
 	s.awaitLoss(ctx)
-	pause(ctx, s.upTo(timeout))
+	_ = wait.Sleep(ctx, s.upTo(timeout))
 }
 
 func (s *saboteur) awaitLoss(ctx context.Context) {
@@ -200,7 +201,7 @@ func (s *saboteur) expire(ctx context.Context) {
 		attempt, cancel := context.WithTimeout(ctx, 2*timeout)
 		err := s.server.ExpireSession(attempt, s.namespace, lockPath(s.path), s.hold.Token())
 		cancel()
-		if err == nil || errors.Is(err, testserver.ErrNoEntry) || !pause(ctx, 50*time.Millisecond) {
+		if err == nil || errors.Is(err, testserver.ErrNoEntry) || wait.Sleep(ctx, 50*time.Millisecond) != nil {
 			break
 		}
 		if time.Since(began) > patience {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/rig/testserver"
 )
 
@@ -12,7 +13,7 @@ func (s *saboteur) killAPIServer(ctx context.Context) { s.killOne(ctx, s.apiServ
 
 func (s *saboteur) killOne(ctx context.Context, m *testserver.Member) {
 	if m != nil && s.must(m.Kill()) {
-		pause(ctx, s.upTo(timeout/2))
+		_ = wait.Sleep(ctx, s.upTo(timeout/2))
 		s.must(s.server.StartAll())
 	}
 }
@@ -22,14 +23,14 @@ func (s *saboteur) freezeAPIServer(ctx context.Context) { s.freezeOne(ctx, s.api
 
 func (s *saboteur) freezeOne(ctx context.Context, m *testserver.Member) {
 	if m != nil && s.must(m.Freeze()) {
-		pause(ctx, s.upTo(2*timeout))
+		_ = wait.Sleep(ctx, s.upTo(2*timeout))
 		s.must(m.Thaw())
 	}
 }
 
 func (s *saboteur) isolate(ctx context.Context) {
 	if m := s.member(); m != nil && s.must(m.Isolate()) {
-		pause(ctx, timeout/2+s.upTo(2*timeout))
+		_ = wait.Sleep(ctx, timeout/2+s.upTo(2*timeout))
 		s.must(m.Heal())
 	}
 }
@@ -45,7 +46,7 @@ func (s *saboteur) failOver(ctx context.Context) {
 // Others can read such a commit as soon as its wait for a standby is cancelled.
 func (s *saboteur) isolateAndFailOver(ctx context.Context) {
 	if primary, err := s.server.Leader(); s.must(err) && s.must(primary.Isolate()) {
-		pause(ctx, s.upTo(timeout))
+		_ = wait.Sleep(ctx, s.upTo(timeout))
 		s.failOver(ctx)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	_ "github.com/coord/coord/backends/all" // Sessions are opened by URL.
 	"github.com/coord/coord/backends/memory"
 	"github.com/coord/coord/conformance/faultproxy"
+	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/rig/testserver"
 )
 
@@ -147,7 +148,7 @@ func (r *Rig) awaitEmpty(ctx context.Context) error {
 	defer cancel()
 	for path := range r.paths {
 		for err := r.checkEmpty(ctx, lockPath(path)); err != nil; err = r.checkEmpty(ctx, lockPath(path)) {
-			if !pause(ctx, 100*time.Millisecond) {
+			if wait.Sleep(ctx, 100*time.Millisecond) != nil {
 				return err
 			}
 		}
@@ -173,13 +174,4 @@ func (r *Rig) checkEmpty(ctx context.Context, path string) error {
 		return fmt.Errorf("%w: %d, the first %s with the token %d", errLeftBehind, len(entries), entries[0].Key, entries[0].Token)
 	}
 	return err
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

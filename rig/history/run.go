@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/internal/wait"
 )
 
 // A Plan says how long a run is. It ends once both of its counts are reached.
@@ -120,7 +121,7 @@ func (r *run) awaitProgress(ctx context.Context, inAll, onEach int) {
 		return r.figures.Acquisitions, each
 	}
 	allBefore, eachBefore := counts()
-	for began := time.Now(); pause(ctx, 5*time.Millisecond); {
+	for began := time.Now(); wait.Sleep(ctx, 5*time.Millisecond) == nil; {
 		all, each := counts()
 		for path := range each {
 			each[path] -= eachBefore[path]
@@ -170,7 +171,7 @@ func (k *contender) contend(ctx context.Context) {
 				k.write(ctx, hold, g)
 			}
 			if keep > 0 {
-				pause(hold.Context(), keep)
+				_ = wait.Sleep(hold.Context(), keep)
 			}
 		})
 	}
