@@ -1,4 +1,4 @@
-package etcd
+package sessions
 
 import (
 	"errors"
@@ -14,8 +14,18 @@ import (
 
 func TestCrowdRecoversWithFewDials(t *testing.T) {
 	t.Parallel()
+	for backend, dials := range map[testserver.Backend]int{testserver.Etcd: 20, testserver.Consul: 150} {
+		t.Run(string(backend), func(t *testing.T) {
+			t.Parallel()
+			crowdRecovers(t, backend, dials)
+		})
+	}
+}
+
+// crowdRecovers allows a fault some dials at once, and more for as long as it lasts.
+func crowdRecovers(t *testing.T, backend testserver.Backend, atOnce int) {
 	const crowd = 300
-	f := fixture.New(t, testserver.New(t, testserver.Etcd, testserver.Options{}), 2*time.Minute)
+	f := fixture.New(t, testserver.New(t, backend, testserver.Options{}), 2*time.Minute)
 	proxy := fixture.Proxy(t, f.Server.Addr())
 	counter := fixture.Proxy(t, proxy.Addr()) // A proxy does not count the connections that it refuses.
 	timeout := coord.WithSessionTimeout(20 * time.Second)
@@ -47,7 +57,7 @@ func TestCrowdRecoversWithFewDials(t *testing.T) {
 	} {
 		before, began := counter.Stats().Accepted, time.Now()
 		fault()
-		most := 20 + int(time.Since(began)/(30*time.Millisecond))
+		most := atOnce + int(time.Since(began)/(30*time.Millisecond))
 		renewed := time.Now().Add(session.Timeout() + time.Second)
 		f.Eventually("a renewal", func() bool { return holds[0].Err() != nil || holds[0].Deadline().After(renewed) })
 		if dials := counter.Stats().Accepted - before; dials > most {
