@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/coord/coord"
-	"github.com/coord/coord/rig/fixture"
 	"github.com/coord/coord/rig/testserver"
 )
 

@@ -14,18 +14,18 @@ import (
 
 func TestCrowdRecoversWithFewDials(t *testing.T) {
 	t.Parallel()
-	for backend, dials := range map[testserver.Backend]int{testserver.Etcd: 20, testserver.Consul: 150} {
-		t.Run(string(backend), func(t *testing.T) {
+	for kind, dials := range map[testserver.Kind]int{testserver.Etcd: 20, testserver.Consul: 150} {
+		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
-			crowdRecovers(t, backend, dials)
+			crowdRecovers(t, kind, dials)
 		})
 	}
 }
 
 // crowdRecovers allows a fault some dials at once, and more for as long as it lasts.
-func crowdRecovers(t *testing.T, backend testserver.Backend, atOnce int) {
+func crowdRecovers(t *testing.T, kind testserver.Kind, atOnce int) {
 	const crowd = 300
-	f := fixture.New(t, testserver.New(t, backend, testserver.Options{}), 2*time.Minute)
+	f := fixture.New(t, testserver.New(t, kind, testserver.Options{}), 2*time.Minute)
 	proxy := fixture.Proxy(t, f.Server.Addr())
 	counter := fixture.Proxy(t, proxy.Addr()) // A proxy does not count the connections that it refuses.
 	timeout := coord.WithSessionTimeout(20 * time.Second)
