@@ -34,7 +34,7 @@ func (l *lease) use(a port.Abilities) {
 	u := &l.v.leaving.uses
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.all&a == 0 {
+	if !u.all.Has(a) {
 		close(u.grown)
 		u.all, u.grown = u.all|a, make(chan struct{})
 	}
@@ -49,6 +49,8 @@ func (u *uses) within(offered port.Abilities) (driver.Signal, error) {
 		return nil, unfitError("it uses nodes, and the backend of TO has none")
 	case lacking.Has(port.HasEntryData):
 		return nil, unfitError("it has revocable holds, and the backend of TO cannot revoke")
+	case lacking != 0:
+		return nil, unfitError("it uses " + lacking.String() + ", which the backend of TO lacks")
 	}
 	return u.grown, nil
 }

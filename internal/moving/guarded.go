@@ -111,7 +111,7 @@ func (l *lease) Survey(ctx context.Context, path string, deep bool, report func(
 // write does not depend on its lease, so a process that was frozen across the switch could wake and
 // write to FROM. A fence and a new ephemeral node go with the lease, as the pass does.
 func (l *lease) Write(ctx context.Context, w port.Write) (results []driver.StepResult, err error) {
-	l.use(port.HasNodes)
+	l.use(w.Needs())
 	first := w.Steps[0]
 	if w.Owned && first.Action == driver.DeleteNode { // Like an entry, the lease's own node can always leave. It is never copied.
 		return l.v.Write(ctx, w)

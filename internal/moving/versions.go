@@ -47,7 +47,7 @@ func (r *renumbered) Write(ctx context.Context, w port.Write) (_ []driver.StepRe
 	offsets := make([]int64, len(w.Steps))
 	for i, step := range w.Steps {
 		conditional := step.Action != driver.CreateNode && (step.Version != driver.AnyVersion || step.Created != 0)
-		if conditional || step.Action == driver.SetNode && !w.Owned { // No copy is ephemeral.
+		if conditional || givesVersion(step) && !w.Owned { // No copy is ephemeral.
 			if offsets[i], err = r.lower(ctx, &w.Steps[i]); err != nil {
 				return nil, err
 			}
@@ -62,11 +62,16 @@ func (r *renumbered) Write(ctx context.Context, w port.Write) (_ []driver.StepRe
 	}
 	results, err := r.inner.Write(ctx, w)
 	for i := range results {
-		if w.Steps[i].Action == driver.SetNode {
+		if givesVersion(w.Steps[i]) {
 			results[i].Version += offsets[i]
 		}
 	}
 	return results, err
+}
+
+// givesVersion reports whether a step's result has a version. A new action counts as one that does.
+func givesVersion(s driver.Step) bool {
+	return s.Action != driver.CreateNode && s.Action != driver.DeleteNode && s.Action != driver.CheckNode
 }
 
 // show returns a node that has been read, as programs see it.

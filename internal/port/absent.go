@@ -18,6 +18,7 @@ var (
 	ErrNoEvictor = unsupported("cannot remove another's entry")
 
 	errNoTransactor = unsupported("has no transactions")
+	errNoAction     = unsupported("cannot make this kind of write")
 	errNoNodeGuards = unsupported("cannot fence a write by a hold on a node")
 	errNoEntryData  = unsupported("cannot change an entry's data")
 	errNoSurveyor   = unsupported("cannot search for locks")

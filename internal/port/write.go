@@ -32,7 +32,28 @@ const (
 	Implied = math.MaxUint64
 )
 
+// abilityFor has the ability that a driver needs for each action, besides having nodes. No other
+// action is sent, because a driver's Transact could pass over it and report success.
+var abilityFor = map[driver.Action]Abilities{driver.CreateNode: 0, driver.SetNode: 0, driver.DeleteNode: 0, driver.CheckNode: 0}
+
+// Needs returns the abilities that a driver must have to apply the steps.
+func (w Write) Needs() Abilities {
+	needs := HasNodes
+	for _, step := range w.Steps {
+		needs |= abilityFor[step.Action]
+	}
+	return needs
+}
+
+func (a *adapter) lacksAction(step driver.Step) bool {
+	needed, known := abilityFor[step.Action]
+	return !known || !a.facts.Has(needed)
+}
+
 func (a *adapter) Write(ctx context.Context, w Write) (results []driver.StepResult, err error) {
+	if slices.ContainsFunc(w.Steps, a.lacksAction) {
+		return nil, errNoAction
+	}
 	step := w.Steps[0]
 	switch {
 	case len(w.Fence.Nodes) > 0:
