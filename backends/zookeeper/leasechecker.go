@@ -25,8 +25,8 @@ func (l *lease) awaitWrite(ctx context.Context, c *call) error {
 	return err
 }
 
-// outwaitAbandoned comes before a delete, since a write that was sent later could take a successor's
-// node for its own. It also comes before the read of a node, on which a caller may base a delete.
+// outwaitAbandoned comes before each read or write of a node. A write that the client sent after that
+// call could undo the call's work, or take a successor's node for its own.
 func (l *lease) outwaitAbandoned(ctx context.Context) error {
 	for c := range l.abandoned.Range {
 		if err := wait.For(ctx, c.(*call).done); err != nil {

@@ -51,6 +51,9 @@ func (l *lease) nodeOf(data []byte, stat *zk.Stat) driver.Node {
 }
 
 func (l *lease) Children(ctx context.Context, path string) ([]string, error) {
+	if err := l.outwaitAbandoned(ctx); err != nil {
+		return nil, err
+	}
 	dir := l.full(path)
 	var children []string
 	if err := l.fresh(ctx, l.children(dir, &children)); err != nil {
@@ -96,12 +99,15 @@ func (l *lease) Create(ctx context.Context, path string, req driver.CreateReques
 	if err := l.ensembles.Err(); err != nil {
 		return "", err
 	}
+	if err := l.outwaitAbandoned(ctx); err != nil {
+		return "", err
+	}
 	namespace := l.cfg.Namespace
 	node := zk.CreateRequest{Path: namespace + path, Data: req.Data, Acl: l.ownACL(), Flags: flagsOf(req.Ephemeral, req.Sequential)}
 	var made string
 	create := func() error {
 		for range maxReapings {
-			err := l.create(ctx, bulk(len(req.Data)), nil, node, &made).wait(ctx)
+			err := l.awaitWrite(ctx, l.create(ctx, bulk(len(req.Data)), nil, node, &made))
 			if !errors.Is(err, driver.ErrExists) || node.Flags != 0 {
 				return err
 			}
@@ -158,6 +164,9 @@ func (l *lease) Delete(ctx context.Context, path string, cond driver.Condition) 
 
 // guarded sends writes in one transaction, and returns the result of the last.
 func (l *lease) guarded(ctx context.Context, b bulk, cond driver.Condition, writes ...any) (zk.MultiResponse, error) {
+	if err := l.outwaitAbandoned(ctx); err != nil {
+		return zk.MultiResponse{}, err
+	}
 	var results []zk.MultiResponse
 	err := l.awaitWrite(ctx, l.start(ctx, b, nil, func() (err error) {
 		results, err = l.multi(cond.Guards, writes)

@@ -40,10 +40,8 @@ func (l *lease) Transact(ctx context.Context, steps []driver.Step, guards []driv
 }
 
 func (l *lease) transact(ctx context.Context, steps []driver.Step, guards []driver.Guard) ([]driver.StepResult, error) {
-	if slices.ContainsFunc(steps, func(s driver.Step) bool { return s.Action == driver.DeleteNode }) {
-		if err := l.outwaitAbandoned(ctx); err != nil {
-			return nil, err
-		}
+	if err := l.outwaitAbandoned(ctx); err != nil {
+		return nil, err
 	}
 	t := &transaction{lease: l, steps: steps, guards: guards, unpinnings: make([]unpinning, len(steps))}
 	if err := t.apply(ctx); err != nil {
