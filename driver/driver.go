@@ -83,6 +83,7 @@ type Lease interface {
 
 	// AwaitLeave blocks until at least one of entries is not in the line, and
 	// returns those that it knows to have left. They come in line order.
+	// The caller has learnt of each entry from this lease.
 	//
 	// A lock is granted on this answer alone, so it must not run ahead of itself:
 	// an entry of this lease that is asked about and not returned was still in

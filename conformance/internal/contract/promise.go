@@ -71,6 +71,8 @@ func (l *promisee) keepUp(observer bare, path string) <-chan time.Time {
 	}
 	left := make(chan time.Time, 1)
 	e.Spawn(func() {
+		// Until the observer has listed the line, its server may not have heard of the entry.
+		e.Must(stage.ErrOf(observer.List(e.Bounded(), path, 0)), "List")
 		e.Must(stage.ErrOf(observer.AwaitLeave(e.Ctx, path, line)), "AwaitLeave")
 		left <- time.Now()
 	})
