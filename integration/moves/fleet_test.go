@@ -37,7 +37,9 @@ type scene struct {
 }
 
 func newScene(t *testing.T, from, to *testserver.Server) *scene {
-	s := &scene{fixture.New(t, from, 3*time.Minute), fixture.New(t, to, 3*time.Minute)}
+	// A switch takes a minute to give up on a side that is down, and a round may have two such faults.
+	const limit = 3*time.Minute + 2*time.Minute
+	s := &scene{fixture.New(t, from, limit), fixture.New(t, to, limit)}
 	s.Options = []coord.Option{coord.WithSessionTimeout(30 * time.Second)}
 	s.Ctx, s.to.Ctx, s.to.Options = atShortNotice(s.Ctx), atShortNotice(s.to.Ctx), s.Options
 	return s
