@@ -221,18 +221,40 @@ func queueLateRequest(e *stage.Env) {
 	awaitChildren(e, "/q-locks")
 
 	// This time the lock is made, and the consumer gives up before it learns so.
-	method, strike := "Get", a.Refuse
 	if a.Tap.Has(port.HasNodeLocker) {
-		method, strike = "Create", func() { a.Drop(faultproxy.Replies) }
+		giveUpBeforeTheReply(e, a)
+	} else {
+		giveUpBeforeTheRead(e, a)
 	}
-	locking := a.Tap.Before(method, strike)
-	quitter = start(e, "a consumer that gives up later", newFIFO(a).Take)
-	stage.Receive(e, locking, "the consumer to make its lock")
-	awaitChildren(e, "/q-locks", "queue-0000000000")
-	quitter.abandon()
 	a.Reset()
 	a.Heal()
 	queueDrain(e, q.Take, "item")
+}
+
+// giveUpBeforeTheReply lets replies through until the lock is there. A driver
+// may need some of them to send its request, as when it opens a connection.
+func giveUpBeforeTheReply(e *stage.Env, c *stage.Client) {
+	taking, giveUp := context.WithCancel(e.Ctx)
+	defer giveUp()
+	lost := c.LoseReply(func() bool {
+		locked := len(childrenOf(e, "/q-locks")) > 0
+		if locked {
+			giveUp()
+		}
+		return locked
+	})
+	quitter := start(e, "a consumer that gives up later", func(context.Context) (*queue.Item, error) { return newFIFO(c).Take(taking) })
+	stage.Receive(e, lost, "the consumer to make its lock")
+	quitter.fails(context.Canceled)
+}
+
+// giveUpBeforeTheRead is for a driver that locks an item in one call, and reads it in the next.
+func giveUpBeforeTheRead(e *stage.Env, c *stage.Client) {
+	reading := c.Tap.Before("Get", c.Refuse)
+	quitter := start(e, "a consumer that gives up later", newFIFO(c).Take)
+	stage.Receive(e, reading, "the consumer to make its lock")
+	awaitChildren(e, "/q-locks", "queue-0000000000")
+	quitter.abandon()
 }
 
 func queueDeadConsumer(e *stage.Env) {
