@@ -14,12 +14,10 @@ import (
 
 func TestCrowdRecoversWithFewDials(t *testing.T) {
 	t.Parallel()
-	for kind, dials := range map[testserver.Kind]int{testserver.Etcd: 20, testserver.Consul: 150} {
-		t.Run(string(kind), func(t *testing.T) {
-			t.Parallel()
-			crowdRecovers(t, kind, dials)
-		})
-	}
+	dials := map[testserver.Kind]int{testserver.Etcd: 20, testserver.Consul: 150}
+	fixture.OnEach(t, []testserver.Kind{testserver.Etcd, testserver.Consul}, func(t *testing.T, kind testserver.Kind) {
+		crowdRecovers(t, kind, dials[kind])
+	})
 }
 
 // crowdRecovers allows a fault some dials at once, and more for as long as it lasts.

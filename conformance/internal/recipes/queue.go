@@ -236,16 +236,15 @@ func queueLateRequest(e *stage.Env) {
 func giveUpBeforeTheReply(e *stage.Env, c *stage.Client) {
 	taking, giveUp := context.WithCancel(e.Ctx)
 	defer giveUp()
-	lost := c.LoseReply(func() bool {
+	withReplyLost(c, func() bool {
 		locked := len(childrenOf(e, "/q-locks")) > 0
 		if locked {
 			giveUp()
 		}
 		return locked
+	}, func() {
+		start(e, "a consumer that gives up later", func(context.Context) (*queue.Item, error) { return newFIFO(c).Take(taking) }).fails(context.Canceled)
 	})
-	quitter := start(e, "a consumer that gives up later", func(context.Context) (*queue.Item, error) { return newFIFO(c).Take(taking) })
-	stage.Receive(e, lost, "the consumer to make its lock")
-	quitter.fails(context.Canceled)
 }
 
 // giveUpBeforeTheRead is for a driver that locks an item in one call, and reads it in the next.
