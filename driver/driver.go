@@ -9,7 +9,7 @@
 // The core keeps lines of its own below "/_coord", which is not a node.
 //
 // These interfaces never gain methods. New abilities arrive as optional
-// interfaces on a [Lease], as [Nodes], [EntryData], [NativeLocker], [Adder],
+// interfaces on a [Lease], as [Nodes], [EntryData], [NativeLocker], [Adder], [Batcher],
 // [Sweeper], [Reaper], [Surveyor], [Evictor] and [Mover] do. They are found with [As]. Package
 // conformance checks a driver against all that is written here.
 package driver

@@ -33,6 +33,8 @@ func (l *lease) Renew(ctx context.Context) (time.Time, error) { return l.v.Renew
 func (l *lease) Sweep(ctx context.Context) error              { return l.v.Sweep(ctx) }
 func (l *lease) OutwaitForgotten(ctx context.Context) error   { return l.v.OutwaitForgotten(ctx) }
 
+func (l *lease) BatchLimit(call driver.LineCall) int { return l.v.BatchLimit(call) }
+
 func (l *lease) AwaitOverdue(ctx context.Context, path string) (bool, error) {
 	return l.v.AwaitOverdue(ctx, path)
 }
@@ -70,6 +72,27 @@ func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest, l
 		return err
 	}, path)
 	return made, line, err
+}
+
+// Batch checks only its joins. If a check fails, the leaves are sent alone, and so get through.
+func (l *lease) Batch(ctx context.Context, calls []driver.LineCall) (results []driver.LineResult, err error) {
+	joined := make([]string, 0, len(calls))
+	for _, call := range calls {
+		if call.Join != nil {
+			joined = append(joined, call.Path)
+		}
+	}
+	if len(joined) == 0 {
+		return l.v.Batch(ctx, calls)
+	}
+	err = l.change(ctx, func(*driver.Guard) (err error) {
+		results, err = l.v.Batch(ctx, calls)
+		return err
+	}, joined...)
+	if err != nil {
+		return nil, err
+	}
+	return results, nil
 }
 
 func (l *lease) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {

@@ -96,6 +96,22 @@ func (r *renumbered) Join(ctx context.Context, path string, req driver.JoinReque
 	return r.public(made), each(line, r.public), err
 }
 
+func (r *renumbered) ownCall(call driver.LineCall) driver.LineCall {
+	if call.Leave != nil {
+		call.Leave = new(r.own(*call.Leave))
+	}
+	return call
+}
+
+func (r *renumbered) BatchLimit(call driver.LineCall) int { return r.inner.BatchLimit(r.ownCall(call)) }
+
+func (r *renumbered) Batch(ctx context.Context, calls []driver.LineCall) ([]driver.LineResult, error) {
+	results, err := r.inner.Batch(ctx, each(calls, r.ownCall))
+	return each(results, func(result driver.LineResult) driver.LineResult {
+		return driver.LineResult{Line: each(result.Line, r.public), Err: result.Err}
+	}), err
+}
+
 func (r *renumbered) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
 	line, err := r.inner.List(ctx, path, detail)
 	return each(line, r.public), err

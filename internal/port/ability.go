@@ -8,6 +8,7 @@ type Abilities uint32
 // Each ability is named after its interface.
 const (
 	HasAdder Abilities = 1 << iota
+	HasBatcher
 	HasEntryData
 	HasNativeLocker
 	HasSweeper
@@ -37,6 +38,7 @@ var interfaceNames = map[Abilities]string{
 	HasScaffolder: "Scaffolder", HasNodes: "Nodes", HasTransactor: "Transactor", HasCreationChecker: "CreationChecker",
 	HasLeaseChecker: "LeaseChecker", HasNodeLocker: "NodeLocker", HasFeeder: "Feeder", HasSnapshotFeeder: "SnapshotFeeder",
 	HasChildFeeder: "ChildFeeder", HasMover: "Mover", HasSignpostFinder: "SignpostFinder", HasCopier: "Copier",
+	HasBatcher: "Batcher",
 }
 
 // Has reports whether the set has all that is wanted.

@@ -46,6 +46,12 @@ func (absent) Add(context.Context, string, driver.JoinRequest) (driver.Entry, er
 	return driver.Entry{}, errors.ErrUnsupported
 }
 
+func (absent) BatchLimit(driver.LineCall) int { return 0 }
+
+func (absent) Batch(context.Context, []driver.LineCall) ([]driver.LineResult, error) {
+	return nil, errors.ErrUnsupported
+}
+
 func (absent) SetEntryData(context.Context, string, driver.Entry, []byte) error {
 	return errNoEntryData
 }

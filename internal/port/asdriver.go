@@ -16,6 +16,10 @@ func AsDriver(port Lease) driver.Lease {
 		layer
 		driver.Adder
 	}{top, f})
+	add(HasBatcher, struct {
+		layer
+		driver.Batcher
+	}{top, f})
 	add(HasEntryData, struct {
 		layer
 		driver.EntryData

@@ -11,6 +11,7 @@ import (
 type adapter struct {
 	// Their calls go straight to the driver.
 	driver.Lease
+	driver.Batcher
 	driver.EntryData
 	driver.NativeLocker
 	driver.Sweeper
@@ -42,6 +43,7 @@ func Of(l driver.Lease) Lease {
 		a.facts.Numbering, a.facts.Origin = shown.facts.Numbering, shown.facts.Origin
 	}
 	a.adder = find[driver.Adder](a, HasAdder, none)
+	a.Batcher = find[driver.Batcher](a, HasBatcher, none)
 	a.EntryData = find[driver.EntryData](a, HasEntryData, none)
 	a.NativeLocker = find[driver.NativeLocker](a, HasNativeLocker, none)
 	a.Sweeper = find[driver.Sweeper](a, HasSweeper, none)

@@ -29,12 +29,13 @@ type Lease interface {
 	Renew(ctx context.Context) (since time.Time, err error)
 	Close(ctx context.Context) error
 
-	// Join is the one way to add an entry. If list is set, it also returns the line.
+	// Join is the one way to add an entry outside a batch. If list is set, it also returns the line.
 	Join(ctx context.Context, path string, req driver.JoinRequest, list bool) (made driver.Entry, line []driver.Entry, err error)
 	Leave(ctx context.Context, path string, e driver.Entry) error
 	List(ctx context.Context, path string, detail int) ([]driver.Entry, error)
 	AwaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error)
 	WatchLine(ctx context.Context, path string) (driver.Signal, error)
+	driver.Batcher
 	driver.EntryData
 	driver.NativeLocker
 	driver.Sweeper
