@@ -66,11 +66,12 @@ func run() error {
 		}
 		defer pprof.StopCPUProfile()
 	}
+	withPostgres := slices.Concat(kinds, wanted(testserver.Postgres))
 	switch args := strings.Join(flag.Args(), " "); args {
 	case "":
-		return errors.Join(speed(ctx, kinds), postgres(ctx), kubernetes(ctx))
+		return errors.Join(orders(ctx, withPostgres), speed(ctx, kinds), moves(ctx, kinds), postgres(ctx), kubernetes(ctx))
 	case "scale":
-		return scale(ctx, append(kinds, wanted(testserver.Postgres)...))
+		return scale(ctx, withPostgres)
 	default:
 		return fmt.Errorf("unknown arguments %q", args)
 	}

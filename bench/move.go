@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +26,9 @@ const (
 
 // moves measures the pause of a move from each of kinds to each other kind.
 func moves(ctx context.Context, kinds []testserver.Kind) error {
+	if len(kinds) == 0 || !strings.Contains(moveLoad, *match) {
+		return nil
+	}
 	fmt.Printf("\nA move of %d sessions and %d nodes\n\n", movedSessions, movedNodes)
 	fmt.Print("| From | To | Pause, by the switch | Until the last session held again | Whole switch |\n|---|---|---|---|---|\n")
 	var errs []error

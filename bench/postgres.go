@@ -73,16 +73,46 @@ func openLockRow(ctx context.Context, r *rig, addr string) (stockClient, error) 
 	}, err
 }
 
-// advisoryLockers write nothing, give no token and tell a holder nothing.
-func advisoryLockers(ctx context.Context, r *rig) ([]locker, error) {
-	return each(r, maxSessions, func(addr string) (locker, error) {
+// The two simplest locks that PostgreSQL has. An advisory lock writes nothing, gives no token and tells
+// a holder nothing. A lease row cannot be waited for.
+const (
+	advisoryLock = "pg_advisory_lock"
+	takeAdvisory = "SELECT pg_advisory_lock(hashtext($1))"
+	freeAdvisory = "SELECT pg_advisory_unlock(hashtext($1))"
+
+	leaseRow = "a lease row"
+	takeRow  = "INSERT INTO bench.leases VALUES ($1, now() + '15 s')"
+	freeRow  = "DELETE FROM bench.leases WHERE path = $1"
+
+	poolSize = 20
+)
+
+// openPool returns a lock that runs one statement to take it and one to free it. A holder keeps its
+// connection, as an advisory lock demands.
+func openPool(ctx context.Context, r *rig, addr string, size int, take, free string) (locker, error) {
+	pool := make(chan *pgx.Conn, size)
+	for range size {
 		conn, err := connectPostgres(ctx, r, addr)
-		return func(_ context.Context, path string) (func() error, error) {
-			_, err := conn.Exec(ctx, "SELECT pg_advisory_lock(hashtext($1))", path)
-			return func() error {
-				_, err := conn.Exec(ctx, "SELECT pg_advisory_unlock(hashtext($1))", path)
-				return err
-			}, err
-		}, err
-	})
+		if err == nil {
+			_, err = conn.Exec(ctx, `SET client_min_messages = warning; CREATE SCHEMA IF NOT EXISTS bench;
+				CREATE TABLE IF NOT EXISTS bench.leases (path text PRIMARY KEY, expires timestamptz)`)
+		}
+		if err != nil {
+			return nil, err
+		}
+		pool <- conn
+	}
+	// The statements outlast a turn's context, since a cancel would close the connection.
+	return func(_ context.Context, path string) (func() error, error) {
+		conn := <-pool
+		if _, err := conn.Exec(ctx, take, path); err != nil {
+			pool <- conn
+			return nil, err
+		}
+		return func() error {
+			_, err := conn.Exec(ctx, free, path)
+			pool <- conn
+			return err
+		}, nil
+	}, nil
 }

@@ -53,22 +53,29 @@ func ratioTable(cells []cell) string {
 	for _, c := range cells {
 		for i := 1; i < len(c.sides); i++ {
 			fmt.Fprintf(&table, "| %s | %s | %s | %s | %.2f | %s |\n",
-				c.kind, c.load.name, ms(quantile(c.writes, 0.5)), c.sides[i].name, c.ratio(i), c.verdict(i))
+				c.kind, c.load.name, ms(quantile(c.writes, 0.5)), c.sides[i].name, c.ratio(i), verdict(c.ratio(i), c.target(i)))
 		}
 	}
 	return table.String()
 }
 
-// verdict returns the cells for the target over a side, and for whether it was met.
-func (c cell) verdict(side int) string {
-	target := 1.0
+// target is the ratio that is aimed at over a side, or zero if there is none.
+func (c cell) target(side int) float64 {
 	switch {
 	case side == 1:
-		target = c.load.targets[c.kind]
+		return c.load.targets[c.kind]
 	case c.kind == testserver.Postgres: // An advisory lock writes nothing, and is shown only for scale.
-		return " | "
+		return 0
 	}
-	if c.ratio(side) < target {
+	return 1
+}
+
+// verdict returns the cells for a target, and for whether it was met.
+func verdict(ratio, target float64) string {
+	switch {
+	case target == 0:
+		return " | "
+	case ratio < target:
 		return fmt.Sprintf("%.1f | short", target)
 	}
 	return fmt.Sprintf("%.1f | met", target)

@@ -91,7 +91,7 @@ func openEtcd(ctx context.Context, r *rig, addr string) (stockClient, error) {
 }
 
 func openConsul(_ context.Context, r *rig, addr string) (stockClient, error) {
-	client, err := api.NewClient(&api.Config{Address: addr, Transport: &http.Transport{MaxIdleConnsPerHost: 8}})
+	client, err := api.NewClient(&api.Config{Address: addr, Transport: &http.Transport{MaxIdleConnsPerHost: 1024}})
 	if err != nil {
 		return stockClient{}, err
 	}

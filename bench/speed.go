@@ -50,18 +50,12 @@ type cell struct {
 }
 
 func speed(ctx context.Context, kinds []testserver.Kind) error {
-	if len(kinds) == 0 {
-		return nil
-	}
-	if len(kinds) == 0 {
+	if len(kinds) == 0 || !slices.ContainsFunc(loads, load.chosen) {
 		return nil
 	}
 	var cells []cell
-	fmt.Print(tableHead)
+	fmt.Print("\n", tableHead)
 	for _, kind := range kinds {
-		if !slices.ContainsFunc(loads, load.chosen) {
-			break
-		}
 		measured, err := measure(ctx, kind)
 		if err != nil {
 			return fmt.Errorf("%s: %w", kind, err)
@@ -69,15 +63,10 @@ func speed(ctx context.Context, kinds []testserver.Kind) error {
 		cells = append(cells, measured...)
 	}
 	fmt.Print("\n", ratioTable(cells))
-	if *only == "" && *match == "" {
-		if err := drawChart(*chart, cells); err != nil {
-			return err
-		}
-	}
-	if !strings.Contains(moveLoad, *match) {
+	if *only != "" || *match != "" {
 		return nil
 	}
-	return moves(ctx, kinds)
+	return drawChart(*chart, cells)
 }
 
 func measure(ctx context.Context, kind testserver.Kind) ([]cell, error) {
@@ -167,11 +156,11 @@ func openSides(ctx context.Context, r *rig) (sides []side, write func(context.Co
 		sides = append(sides, curator)
 	}
 	if r.Kind() == testserver.Postgres {
-		advisory, err := advisoryLockers(ctx, r)
+		advisory, err := each(r, maxSessions, func(addr string) (locker, error) { return openPool(ctx, r, addr, 1, takeAdvisory, freeAdvisory) })
 		if err != nil {
 			return nil, nil, err
 		}
-		sides = append(sides, goSide("pg_advisory_lock", func(i int, _ load) locker { return advisory[i] }))
+		sides = append(sides, goSide(advisoryLock, func(i int, _ load) locker { return advisory[i] }))
 	}
 	return sides, clients[0].write, nil
 }
