@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord/driver"
@@ -44,6 +45,7 @@ type chaosConn struct {
 	driver.Conn
 	dice     *dice
 	inFlight *sync.WaitGroup
+	batches  atomic.Int64
 
 	mu       sync.Mutex
 	weather  weather

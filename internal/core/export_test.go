@@ -1,5 +1,10 @@
 package core
 
+const (
+	FewRequests = fewRequests
+	Stalled     = stalled
+)
+
 // LinesKept returns how many lines the present lease remembers.
 func (s *Session) LinesKept() int {
 	lines := &s.status().lease.lines

@@ -24,19 +24,45 @@ func (t *ticket) join(ctx context.Context) error {
 		}
 	})
 	req.Data = []byte(t.claim.ID)
-	if lists {
+	if !lists {
+		return t.joinInCrowd(ctx, req)
+	}
+	if req.Try > 0 || req.Beside != nil {
 		return t.sendJoin(ctx, req, true)
 	}
+	call := ln.forBatch(driver.LineCall{Join: &req})
+	if call == nil {
+		return t.sendJoin(ctx, req, true)
+	}
+	if slot, free := l.batcher.takeSlot(); free {
+		defer l.batcher.freeSlot(slot)
+		return t.sendJoin(ctx, req, true)
+	}
+	sent := make(chan error, 1)
+	call.caller = ctx
+	call.answer = func(made driver.Entry, line []driver.Entry, err error) { sent <- t.endJoin(made, line, err) }
+	l.batcher.add(call)
+	return t.awaitJoin(ctx, sent)
+}
 
-	// This join is one of a crowd, so it is seen through even if its caller gives up.
-	// Otherwise its entry would have to be looked for in a listing of its own.
+// joinInCrowd sees a join through even if its caller gives up. Otherwise its entry would
+// have to be looked for in a listing of its own.
+func (t *ticket) joinInCrowd(ctx context.Context, req driver.JoinRequest) error {
+	l := t.lease
 	sent := make(chan error, 1)
 	if !l.s.spawn(func() { sent <- t.sendJoin(l.ctx, req, false) }) {
 		return t.sendJoin(l.s.ctx, req, false) // The session is closed, so this sends nothing.
 	}
+	return t.awaitJoin(ctx, sent)
+}
+
+// awaitJoin waits for a join that another goroutine makes. If it gives up, the ticket must not join again.
+func (t *ticket) awaitJoin(ctx context.Context, sent <-chan error) error {
 	select {
 	case err := <-sent:
 		return err
+	case <-t.ctx.Done():
+		return context.Cause(t.ctx)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -70,15 +96,21 @@ func (ln *line) endJoinListing(t *ticket, listing []driver.Entry, err error) {
 	ln.endListing(listing, err)
 }
 
-// sendJoin makes the call, and gives its answer to the rules.
 func (t *ticket) sendJoin(ctx context.Context, req driver.JoinRequest, lists bool) error {
-	l, ln := t.lease, t.line
-	var made driver.Entry
-	var listing []driver.Entry
-	err := l.call(ctx, l.ctx, func(ctx context.Context) (err error) {
-		made, listing, err = l.port.Join(ctx, ln.path, req, lists)
+	return t.endJoin(t.lease.callJoin(ctx, t.line.path, req, lists))
+}
+
+func (l *lease) callJoin(ctx context.Context, path string, req driver.JoinRequest, lists bool) (made driver.Entry, line []driver.Entry, err error) {
+	err = l.call(ctx, l.ctx, func(ctx context.Context) (err error) {
+		made, line, err = l.port.Join(ctx, path, req, lists)
 		return err
 	})
+	return made, line, err
+}
+
+// endJoin gives a join's answer to the rules, and returns the error for its caller.
+func (t *ticket) endJoin(made driver.Entry, listing []driver.Entry, err error) error {
+	l, ln := t.lease, t.line
 	ln.joins.free()
 	t.claim.Member.awaitOthers(l.ctx)
 

@@ -39,7 +39,8 @@ type lease struct {
 	roundTrip atomic.Int64 // of the last renewal
 	lags      bool         // the driver confirms renewals only some time later; see period
 
-	lines lineTable
+	lines   lineTable
+	batcher batcher
 	// suspensions is how a line learns of one, without the lease taking its lock.
 	suspensions atomic.Uint64
 
@@ -72,6 +73,7 @@ func (s *Session) openLease(ctx context.Context, failures int) (*lease, error) {
 		nodes:    map[string]*NodeHold{},
 		children: map[SortedChildren]*childList{},
 	}
+	l.batcher.lease = l
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.onServer, l.retired = context.WithCancel(context.Background())
 	l.writing, l.endWrites = context.WithCancel(l.onServer)

@@ -32,7 +32,31 @@ func (t *ticket) leaveLocked() {
 	}
 	entry, mayExist := ln.rules.Leave(&t.rules, t.mayYield())
 	entry.ID = t.rules.ID
-	if !mayExist || !t.lease.s.spawn(func() { t.remove(entry) }) {
+	if !mayExist {
+		t.finish()
+		return
+	}
+	var call *lineCall
+	if entry.Name != "" {
+		call = ln.forBatch(driver.LineCall{Leave: &entry})
+	}
+	if call == nil {
+		t.inBackground(func() { t.remove(entry, t.sendLeave(entry)) })
+		return
+	}
+	call.answer = func(_ driver.Entry, _ []driver.Entry, err error) {
+		if err == nil {
+			t.finish()
+		} else {
+			t.inBackground(func() { t.remove(entry, err) })
+		}
+	}
+	t.lease.batcher.add(call)
+}
+
+// inBackground starts the ticket's clean-up. A closed session needs none.
+func (t *ticket) inBackground(cleanUp func()) {
+	if !t.lease.s.spawn(cleanUp) {
 		t.finish()
 	}
 }
@@ -46,13 +70,13 @@ func (t *ticket) mayYield() bool {
 		(t.claim.Role == Locker || t.claim.Role == Permittee) // A new leader must be the one that others see.
 }
 
-func (t *ticket) remove(entry driver.Entry) {
+// remove takes the answer to the first leave, and tries again for as long as that is needed.
+func (t *ticket) remove(entry driver.Entry, err error) {
 	l, ln := t.lease, t.line
 	defer t.finish()
 	unsure := false
 	var rider *Rider
 	for failures := 0; ; failures++ {
-		err := t.sendLeave(entry)
 		if err != nil && entry.Name != "" {
 			ln.update(ln.rules.Distrust)
 		}
@@ -69,6 +93,7 @@ func (t *ticket) remove(entry driver.Entry) {
 		l.s.debug("coord: entry not removed yet", slog.String("path", ln.path), slog.Any("error", err))
 		_ = l.pauseCleanUp(l.onServer, failures)
 		rider.resumed = time.Now() // That pause is longer than the rider's, and is no calm.
+		err = t.sendLeave(entry)
 	}
 }
 
@@ -80,7 +105,11 @@ func (t *ticket) sendLeave(entry driver.Entry) error {
 		}
 		defer ln.leaves.free()
 	}
-	return l.call(l.onServer, l.onServer, func(ctx context.Context) error { return l.port.Leave(ctx, ln.path, entry) })
+	return l.callLeave(ln.path, entry)
+}
+
+func (l *lease) callLeave(path string, entry driver.Entry) error {
+	return l.call(l.onServer, l.onServer, func(ctx context.Context) error { return l.port.Leave(ctx, path, entry) })
 }
 
 func (t *ticket) finish() {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/rules"
 )
 
@@ -59,6 +60,23 @@ func (ln *line) done() {
 	if ln.users--; ln.users == 0 {
 		delete(lines.byPath, ln.path)
 	}
+}
+
+// forBatch readies a ticket's call for the batcher, or returns nil if it must be sent alone.
+func (ln *line) forBatch(call driver.LineCall) *lineCall {
+	l := ln.lease
+	l.lines.mu.Lock()
+	single := ln.users == 1
+	l.lines.mu.Unlock()
+	call.Path = ln.path
+	if !single {
+		return nil
+	}
+	weight := l.batcher.weigh(call)
+	if weight == 0 {
+		return nil
+	}
+	return &lineCall{LineCall: call, weight: weight}
 }
 
 func (l *lease) allLines() []*line {

@@ -5,9 +5,9 @@
 // has a ticket, which is one attempt to acquire. A granted ticket has holds.
 // Package rules decides the grants; a line makes the calls that it asks for.
 //
-// Locks are taken in the order line.mu, lease.mu, Session.mu. Only the first is
-// ever held for work that grows with a line, and nothing that keeps time takes
-// it. No hook, logger or driver call runs under any of them.
+// Locks are taken in the order line.mu, batcher.mu, lease.mu, Session.mu. Only the first
+// two are ever held for work that grows with the load, and nothing that keeps time takes
+// those. No hook, logger or request runs under any of them.
 package core
 
 import (

@@ -94,11 +94,17 @@ func (a *adapter) Join(ctx context.Context, path string, req driver.JoinRequest,
 	if line, err = a.Lease.Join(ctx, path, req); err != nil {
 		return made, nil, err
 	}
-	own := slices.IndexFunc(line, func(e driver.Entry) bool { return e.ID == req.ID })
+	made, err = OwnEntry(line, req.ID)
+	return made, line, err
+}
+
+// OwnEntry finds a join's entry in the listing that came with it.
+func OwnEntry(line []driver.Entry, id string) (driver.Entry, error) {
+	own := slices.IndexFunc(line, func(e driver.Entry) bool { return e.ID == id })
 	if own < 0 {
-		return made, nil, ErrNotListed
+		return driver.Entry{}, ErrNotListed
 	}
-	return line[own], line, nil
+	return line[own], nil
 }
 
 func (a *adapter) LockNode(ctx context.Context, req driver.NodeLockRequest) (uint64, driver.Node, error) {
