@@ -80,7 +80,7 @@ func (l *lease) end() {
 	l.expiry.Stop()
 	delete(l.leases, l)
 	l.store.interrupt(l)
-	for _, e := range l.store.byName {
+	for _, e := range l.store.byPlace {
 		if e.owner == l {
 			l.store.remove(e)
 		}
@@ -94,25 +94,29 @@ func (l *lease) end() {
 
 func (l *lease) Join(_ context.Context, path string, req driver.JoinRequest) (line []driver.Entry, err error) {
 	err = l.serve(func() error {
-		if _, err := l.add(l.namespace+path, req); err != nil {
-			return err
-		}
-		line = l.store.list(l.namespace+path, 0)
-		return nil
+		line, err = l.join(l.namespace+path, req, l.store.nextToken())
+		return err
 	})
 	return line, err
 }
 
+func (l *lease) join(path string, req driver.JoinRequest, token uint64) ([]driver.Entry, error) {
+	if _, err := l.add(path, req, token); err != nil {
+		return nil, err
+	}
+	return l.store.list(path, 0), nil
+}
+
 func (l *lease) Add(_ context.Context, path string, req driver.JoinRequest) (made driver.Entry, err error) {
 	err = l.serve(func() error {
-		made, err = l.add(l.namespace+path, req)
+		made, err = l.add(l.namespace+path, req, l.store.nextToken())
 		return err
 	})
 	made.Data = nil
 	return made, err
 }
 
-func (l *lease) add(path string, req driver.JoinRequest) (driver.Entry, error) {
+func (l *lease) add(path string, req driver.JoinRequest, token uint64) (driver.Entry, error) {
 	s := l.store
 	if req.Try < l.minTry[req.ID] {
 		return driver.Entry{}, driver.ErrNoEntry
@@ -129,8 +133,7 @@ func (l *lease) add(path string, req driver.JoinRequest) (driver.Entry, error) {
 			return driver.Entry{}, driver.ErrNoEntry
 		}
 	}
-	s.revision++
-	made := driver.Entry{Name: nameOf(s.revision), ID: req.ID, Kind: req.Kind, Token: s.revision, Data: bytes.Clone(req.Data)}
+	made := driver.Entry{Name: nameOf(token), ID: req.ID, Kind: req.Kind, Token: token, Data: bytes.Clone(req.Data)}
 	s.insert(&entry{Entry: made, owner: l, path: path, since: time.Now().Round(0), original: made.Data}, beside)
 	return made, nil
 }
@@ -158,17 +161,19 @@ func (l *lease) List(_ context.Context, path string, detail int) (line []driver.
 }
 
 func (l *lease) Leave(_ context.Context, path string, gone driver.Entry) error {
-	return l.serve(func() error {
-		if gone.Name == "" {
-			l.minTry[gone.ID] = math.MaxInt
-		}
-		e := l.store.byID[gone.ID]
-		if e == nil || e.owner != l || e.path != l.namespace+path {
-			return driver.ErrNoEntry
-		}
-		l.store.remove(e)
-		return nil
-	})
+	return l.serve(func() error { return l.leave(l.namespace+path, gone) })
+}
+
+func (l *lease) leave(path string, gone driver.Entry) error {
+	if gone.Name == "" {
+		l.minTry[gone.ID] = math.MaxInt
+	}
+	e := l.store.byID[gone.ID]
+	if e == nil || e.owner != l || e.path != path {
+		return driver.ErrNoEntry
+	}
+	l.store.remove(e)
+	return nil
 }
 
 func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) (left []driver.Entry, err error) {
@@ -177,7 +182,8 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 		err := l.serve(func() error {
 			topics := make([]topic, len(entries))
 			for i, e := range entries {
-				if topics[i] = (topic{aboutEntry, e.Name}); l.store.find(l.namespace+path, e.Name) == nil {
+				at := place{l.namespace + path, e.Name}
+				if topics[i] = at.topic(); l.store.byPlace[at] == nil {
 					left = append(left, e)
 				}
 			}
@@ -218,13 +224,13 @@ func (l *lease) withEntry(path, name string, request func(*entry)) error {
 func (l *lease) SetEntryData(_ context.Context, path string, e driver.Entry, data []byte) error {
 	return l.withEntry(path, e.Name, func(e *entry) {
 		e.Data = bytes.Clone(data)
-		l.store.watches.Publish(topic{aboutEntry, e.Name})
+		l.store.watches.Publish(e.place().topic())
 	})
 }
 
 func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) (data []byte, signal driver.Signal, err error) {
 	err = l.withEntry(path, e.Name, func(e *entry) {
-		data, signal = bytes.Clone(e.Data), l.store.signal(ctx, l, topic{aboutEntry, e.Name})
+		data, signal = bytes.Clone(e.Data), l.store.signal(ctx, l, e.place().topic())
 	})
 	return data, signal, err
 }

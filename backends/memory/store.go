@@ -15,14 +15,15 @@ import (
 // A store is what a server would keep. Paths include the namespace. Its
 // methods' callers hold mu.
 type store struct {
-	mu           sync.Mutex
-	revision     uint64
-	lines        map[string]*list.List // of *entry, by path
-	byName, byID map[string]*entry
-	keys         map[string]*record
-	below        map[string]map[string]int // by directory and name, the number of keys
-	watches      fanout.Listeners[topic]
-	followers    map[*follower]struct{}
+	mu        sync.Mutex
+	revision  uint64
+	lines     map[string]*list.List // of *entry, by path
+	byPlace   map[place]*entry
+	byID      map[string]*entry
+	keys      map[string]*record
+	below     map[string]map[string]int // by directory and name, the number of keys
+	watches   fanout.Listeners[topic]
+	followers map[*follower]struct{}
 }
 
 type entry struct {
@@ -35,6 +36,14 @@ type entry struct {
 	original []byte // the data that it joined with
 }
 
+// A place identifies an entry. Its name alone does not, since the entries of a batch share theirs.
+type place struct{ path, name string }
+
+func (e *entry) place() place { return place{e.path, e.Name} }
+
+// topic is unambiguous, because a name has only digits and a path starts with a slash.
+func (p place) topic() topic { return topic{aboutEntry, p.name + p.path} }
+
 type record struct {
 	kvtree.Record
 	owner *lease
@@ -43,12 +52,17 @@ type record struct {
 func newStore() *store {
 	return &store{
 		lines:     map[string]*list.List{},
-		byName:    map[string]*entry{},
+		byPlace:   map[place]*entry{},
 		byID:      map[string]*entry{},
 		keys:      map[string]*record{},
 		below:     map[string]map[string]int{},
 		followers: map[*follower]struct{}{},
 	}
+}
+
+func (s *store) nextToken() uint64 {
+	s.revision++
+	return s.revision
 }
 
 // insert puts an entry directly behind beside, or at the back if that is nil.
@@ -61,7 +75,7 @@ func (s *store) insert(e, beside *entry) {
 	if e.at = line.PushBack(e); beside != nil {
 		line.MoveAfter(e.at, beside.at)
 	}
-	s.byName[e.Name], s.byID[e.ID] = e, e
+	s.byPlace[e.place()], s.byID[e.ID] = e, e
 	s.watches.Publish(topic{aboutLine, e.path})
 }
 
@@ -70,9 +84,9 @@ func (s *store) remove(e *entry) {
 	if line.Remove(e.at); line.Len() == 0 {
 		delete(s.lines, e.path)
 	}
-	delete(s.byName, e.Name)
+	delete(s.byPlace, e.place())
 	delete(s.byID, e.ID)
-	s.watches.Publish(topic{aboutEntry, e.Name})
+	s.watches.Publish(e.place().topic())
 	s.watches.Publish(topic{aboutLine, e.path})
 }
 
@@ -86,12 +100,7 @@ func (s *store) line(path string) iter.Seq[*entry] {
 	}
 }
 
-func (s *store) find(path, name string) *entry {
-	if e := s.byName[name]; e != nil && e.path == path {
-		return e
-	}
-	return nil
-}
+func (s *store) find(path, name string) *entry { return s.byPlace[place{path, name}] }
 
 // A topic is something that can be watched.
 type topic struct {

@@ -31,7 +31,7 @@ func TestAbilities(t *testing.T) {
 		params []string
 		want   port.Abilities
 	}{
-		"memory":                       {"", nil, inMemory},
+		"memory":                       {"", nil, inMemory | port.HasBatcher},
 		"zookeeper":                    {testserver.ZooKeeper, nil, zookeeper},
 		"etcd":                         {testserver.Etcd, nil, etcd},
 		"consul":                       {testserver.Consul, nil, consul},
