@@ -50,6 +50,13 @@ func (l bare) crowd() (end func()) {
 	if l.Facts().Has(port.HasNodes) {
 		calls = append(calls, func(path string) { _, _ = l.Set(ctx, path, nil, unconditional) })
 	}
+	if l.Facts().Has(port.HasBatcher) {
+		calls = append(calls, func(path string) {
+			if batch := joinsOn(path+"-a", path+"-b"); l.fits(batch) {
+				_, _ = l.Batch(ctx, batch)
+			}
+		})
+	}
 	returned := e.Spawn(func() {
 		e.Together(crowdSize*len(calls), func(i int) { calls[i%len(calls)](fmt.Sprint("/crowded-", i)) })
 	})

@@ -16,7 +16,7 @@ import (
 )
 
 // Cases are the cases of the section, in the order in which they start.
-var Cases = slices.Concat(lineCases, addCases, leaseCases, busyCases, cutOffCases, guardCases, lateCases, childFeedCases, nodeLockCases)
+var Cases = slices.Concat(lineCases, addCases, batchCases, batchFaultCases, leaseCases, busyCases, cutOffCases, guardCases, lateCases, childFeedCases, nodeLockCases)
 
 var lineCases = []stage.Case{
 	{Name: "Join", Rule: "Join adds an entry at the back, with a new name, a higher token, and its kind and data", Run: joinAddsAnEntry},

@@ -12,6 +12,7 @@ type Capability uint64
 // The optional interfaces of a lease, each with those that it builds on.
 const (
 	HasAdder           = Capability(port.HasAdder)
+	HasBatcher         = Capability(port.HasBatcher)
 	HasEntryData       = Capability(port.HasEntryData)
 	HasSweeper         = Capability(port.HasSweeper)
 	HasSurveyor        = Capability(port.HasSurveyor)

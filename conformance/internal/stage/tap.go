@@ -28,6 +28,7 @@ type Tap struct {
 
 	orderedCalls atomic.Int64 // how many calls of Create and Delete have reached the driver
 	leases       atomic.Int64 // how many have been opened; a driver's leases need not be comparable
+	detour       atomic.Pointer[Detour]
 
 	mu           sync.Mutex
 	newest       driver.Lease
@@ -57,6 +58,7 @@ func NewTap(e *Env, owner string, n *Network) *Tap {
 }
 
 // Intercept sets the interceptor of a method such as "Join", until it is removed.
+// The interceptors of "Join" and "Leave" also run once for a batch that has such a call.
 func (t *Tap) Intercept(method string, f Interceptor) (remove func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -129,16 +131,22 @@ func guard[T any](ctx context.Context, t *Tap, method string, f func(context.Con
 	return f(ctx)
 }
 
-// send runs a driver call that goes to a server.
-func send[T any](ctx context.Context, t *Tap, method string, f func(context.Context) (T, error)) (result T, err error) {
-	defer func() { t.note(ctx, method, err) }()
+// intercept runs the interceptor of a method, if it has one.
+func (t *Tap) intercept(ctx context.Context, method string) error {
 	t.mu.Lock()
 	interceptor := t.interceptors[method]
 	t.mu.Unlock()
-	if interceptor != nil {
-		if err := (*interceptor)(ctx); err != nil {
-			return result, err
-		}
+	if interceptor == nil {
+		return nil
+	}
+	return (*interceptor)(ctx)
+}
+
+// send runs a driver call that goes to a server.
+func send[T any](ctx context.Context, t *Tap, method string, f func(context.Context) (T, error)) (result T, err error) {
+	defer func() { t.note(ctx, method, err) }()
+	if err := t.intercept(ctx, method); err != nil {
+		return result, err
 	}
 	if t.network.pretend == nil {
 		return guard(ctx, t, method, f)

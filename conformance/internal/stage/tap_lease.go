@@ -62,15 +62,6 @@ func (l tappedLease) Join(ctx context.Context, path string, req driver.JoinReque
 	})
 }
 
-func (l tappedLease) BatchLimit(call driver.LineCall) int {
-	limit, _ := guard(context.Background(), l.t, "BatchLimit", func(context.Context) (int, error) { return l.inner.BatchLimit(call), nil })
-	return limit
-}
-
-func (l tappedLease) Batch(ctx context.Context, calls []driver.LineCall) ([]driver.LineResult, error) {
-	return send(ctx, l.t, "Batch", func(ctx context.Context) ([]driver.LineResult, error) { return l.inner.Batch(ctx, calls) })
-}
-
 func (l tappedLease) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
 	return send(ctx, l.t, "List", func(ctx context.Context) ([]driver.Entry, error) { return l.inner.List(ctx, path, detail) })
 }
