@@ -19,7 +19,7 @@ import (
 )
 
 // Cases are the cases of the section, in the order in which they start.
-var Cases = slices.Concat(guarantees.Cases(stage.AsMutex), handOffCases, mutexCases)
+var Cases = slices.Concat(guarantees.Cases(stage.AsMutex), handOffCases, mutexCases, batchCases)
 
 var mutexCases = []stage.Case{
 	{Name: "Mutex/3-ToldFirst/SilentDrops", Rule: stage.RuleToldFirst, Needs: stage.QuietMachine, Run: silentDrops},
