@@ -72,7 +72,7 @@ func (postgresOperator) entries(ctx context.Context, s *Server, namespace, path 
 }
 
 func (postgresOperator) deleteEntry(ctx context.Context, s *Server, e Entry) error {
-	return s.SQL(ctx, Account, "DELETE FROM coord.entries WHERE token = $1", e.Token)
+	return s.SQL(ctx, Account, "DELETE FROM coord.entries WHERE path = $1 AND token = $2", []byte(e.Key), e.Token)
 }
 
 func (postgresOperator) expireSession(ctx context.Context, s *Server, e Entry) error {
