@@ -18,19 +18,21 @@ import (
 type orderLoad struct {
 	name              string
 	callers, sessions int
+	hold              time.Duration
 	targets           map[string]float64 // ours over another lock, by its name
 }
 
 var orderLoads = []orderLoad{
-	{"new paths, 1 caller", 1, 1, nil},
-	{"new paths, 16 callers", 16, 1, nil},
-	{"new paths, 256 callers", 256, 1, map[string]float64{"zk.Lock": 4, "concurrency.Mutex": 1.5, "api.Lock": 6, advisoryLock: 1}},
-	{"new paths, 20 sessions", 60, 20, map[string]float64{leaseRow: 0.6}},
-	{"new paths, 4096 callers", overload, 1, nil},
+	{"new paths, 1 caller", 1, 1, 0, nil},
+	{"new paths, 16 callers", 16, 1, 0, nil},
+	{"new paths, 256 callers", 256, 1, 0, map[string]float64{"zk.Lock": 4, "concurrency.Mutex": 1.5, "api.Lock": 6, advisoryLock: 1}},
+	{"new paths, 20 sessions", 60, 20, 0, map[string]float64{leaseRow: 0.6}},
+	{"new paths, 4096 callers", 4096, 1, 0, nil},
+	{"new paths, held 100 ms", 1024, 1, 100 * time.Millisecond, nil},
 }
 
-// overload is so many callers that more cannot be faster. Only coord is measured there.
-const overload = 4096
+// crowded reports whether the load has more callers than the other locks have connections for. Only coord is measured then.
+func (l orderLoad) crowded() bool { return l.callers > 1000 }
 
 const ordersHead = `
 | Server | Load | Lock | Per second | Spread | p50 | p99 | Allocations | coord over it | Target | |
@@ -94,7 +96,7 @@ func (l orderLoad) measure(ctx context.Context, kind testserver.Kind) error {
 	}
 	defer r.close()
 	sides := orderSides(ctx, r)
-	if l.callers == overload {
+	if l.crowded() {
 		sides = sides[:1]
 	}
 	sessions := make([][]locker, len(sides))
@@ -128,7 +130,7 @@ func (l orderLoad) run(ctx context.Context, dir string, sessions []locker) (orde
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	from := time.Now().Add(warmUp)
-	if l.callers == overload { // Its calls take so long that the first are all under way together.
+	if l.crowded() { // Its calls take so long that the first are all under way together.
 		from = from.Add(time.Second)
 	}
 	until := from.Add(*window)
@@ -140,6 +142,7 @@ func (l orderLoad) run(ctx context.Context, dir string, sessions []locker) (orde
 				unlock, err := sessions[i%len(sessions)](ctx, dir+strconv.FormatInt(numbers.Add(1), 10))
 				waited := time.Since(asked)
 				if err == nil {
+					time.Sleep(l.hold)
 					err = unlock()
 				}
 				if err != nil {
