@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,7 +15,10 @@ import (
 )
 
 // An emptyServer finds every line empty at once, so that all that a lock costs is the core's.
-type emptyServer struct{ driver.Lease }
+type emptyServer struct {
+	driver.Lease
+	watches *atomic.Int64
+}
 
 func (s emptyServer) OpenLease(context.Context, func(error)) (driver.Lease, error) {
 	return emptyLease(s), nil
@@ -34,7 +38,8 @@ func (emptyLease) Join(_ context.Context, _ string, req driver.JoinRequest) ([]d
 	return []driver.Entry{{Name: req.ID, ID: req.ID, Kind: req.Kind, Token: 1}}, nil
 }
 
-func (emptyLease) AwaitLeave(ctx context.Context, _ string, _ []driver.Entry) ([]driver.Entry, error) {
+func (l emptyLease) AwaitLeave(ctx context.Context, _ string, _ []driver.Entry) ([]driver.Entry, error) {
+	l.watches.Add(1)
 	<-ctx.Done()
 	return nil, ctx.Err()
 }
@@ -49,9 +54,9 @@ func (l emptyLease) Batch(ctx context.Context, calls []driver.LineCall) ([]drive
 	return results, nil
 }
 
-func openEmpty(tb testing.TB) *core.Session {
+func openEmpty(tb testing.TB, watches *atomic.Int64) *core.Session {
 	session, err := core.Open(tb.Context(), core.Config{
-		Conn: port.ConnOf(emptyServer{}), SessionTimeout: time.Minute, ConnectTimeout: time.Minute,
+		Conn: port.ConnOf(emptyServer{watches: watches}), SessionTimeout: time.Minute, ConnectTimeout: time.Minute,
 		Retry: coord.RetryNTimes(0, time.Millisecond), Log: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
@@ -64,7 +69,7 @@ func openEmpty(tb testing.TB) *core.Session {
 func BenchmarkFreeLock(b *testing.B) {
 	for _, callers := range []int{1, 256} {
 		b.Run(strconv.Itoa(callers), func(b *testing.B) {
-			session := openEmpty(b)
+			session := openEmpty(b, new(atomic.Int64))
 			b.ReportAllocs()
 			done := make(chan error)
 			for caller := range callers {

@@ -1,9 +1,9 @@
 package core
 
 import (
+	"container/list"
 	"context"
 	"errors"
-	"iter"
 	"sync"
 	"time"
 
@@ -17,7 +17,8 @@ type Hold struct {
 	ticket *ticket
 	outer  *Hold // the hold of the same kind and path that this one's context came from
 	since  time.Time
-	term   bool // the holder is a leader
+	term   bool          // the holder is a leader
+	place  *list.Element // in ticket.holds
 
 	releaseOnce sync.Once
 	releaseErr  error
@@ -52,27 +53,22 @@ func (t *ticket) prepareHold(ctx context.Context, term bool) *Hold {
 // addHold counts one more owner. The caller holds lease.mu, and has seen that
 // neither the lease nor the ticket has ended.
 func (t *ticket) addHold(h *Hold) {
-	t.holds[h] = t.begun
-	t.begun++
+	h.place = t.holds.PushBack(h)
 	t.owners++
 	if h.term {
 		t.report(h.ctx, EventElected, t.asked, nil)
 	}
 }
 
-// holdsIn yields the holds of one lock that ctx derives from, innermost first.
-func (s *Session) holdsIn(ctx context.Context, path string, kind driver.Kind) iter.Seq[*Hold] {
-	return func(yield func(*Hold) bool) {
-		h, _ := ctx.Value(ownerKey{s, path, kind}).(*Hold)
-		for h != nil && yield(h) {
-			h = h.outer
-		}
-	}
+// holdIn returns the innermost hold of one lock that ctx derives from, or nil. Its outer is the next.
+func (s *Session) holdIn(ctx context.Context, path string, kind driver.Kind) *Hold {
+	h, _ := ctx.Value(ownerKey{s, path, kind}).(*Hold)
+	return h
 }
 
 // refuseUpgrade fails if ctx derives from a live read hold.
 func (s *Session) refuseUpgrade(ctx context.Context, path string) error {
-	for h := range s.holdsIn(ctx, path, driver.Read) {
+	for h := s.holdIn(ctx, path, driver.Read); h != nil; h = h.outer {
 		if h.Err() == nil {
 			return ErrUpgrade
 		}
@@ -85,7 +81,7 @@ func (s *Session) reenter(ctx context.Context, path string, kind driver.Kind) *H
 	if ctx.Err() != nil {
 		return nil
 	}
-	for outer := range s.holdsIn(ctx, path, kind) {
+	for outer := s.holdIn(ctx, path, kind); outer != nil; outer = outer.outer {
 		t := outer.ticket
 		h := t.prepareHold(ctx, false)
 		t.lease.endIfLapsed()
@@ -108,7 +104,7 @@ func (h *Hold) end(cause error) {
 		return
 	}
 	t := h.ticket
-	delete(t.holds, h)
+	t.holds.Remove(h.place)
 	if h.term {
 		delete(t.lease.stepDown, h)
 		t.report(h.ctx, EventDeposed, h.since, cause)

@@ -41,6 +41,7 @@ type lease struct {
 
 	lines   lineTable
 	batcher batcher
+	settler settler
 	// suspensions is how a line learns of one, without the lease taking its lock.
 	suspensions atomic.Uint64
 
@@ -73,7 +74,7 @@ func (s *Session) openLease(ctx context.Context, failures int) (*lease, error) {
 		nodes:    map[string]*NodeHold{},
 		children: map[SortedChildren]*childList{},
 	}
-	l.batcher.lease = l
+	l.batcher.lease, l.settler.lease = l, l
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.onServer, l.retired = context.WithCancel(context.Background())
 	l.writing, l.endWrites = context.WithCancel(l.onServer)

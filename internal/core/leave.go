@@ -27,9 +27,7 @@ func (t *ticket) leaveLocked() {
 		return
 	}
 	delete(ln.tickets, &t.rules)
-	if t.settled != nil {
-		t.settled.Stop()
-	}
+	t.lease.settler.remove(t)
 	entry, mayExist := ln.rules.Leave(&t.rules, t.mayYield())
 	entry.ID = t.rules.ID
 	if !mayExist {

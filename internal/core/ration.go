@@ -15,11 +15,7 @@ import (
 // Only the news of an eviction comes later for that.
 func Ration(held Held, ticks <-chan time.Time) {
 	for _, h := range onEntries(held) {
-		t := h.ticket
-		t.line.mu.Lock()
-		unwatched := t.settled.Stop()
-		t.line.mu.Unlock()
-		if unwatched {
+		if t := h.ticket; t.lease.settler.remove(t) {
 			t.lease.s.spawn(func() { t.lookOnTicks(ticks) })
 		}
 	}

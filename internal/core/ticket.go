@@ -2,10 +2,9 @@ package core
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -41,12 +40,12 @@ type ticket struct {
 
 	// Guarded by line.mu.
 	rules   rules.Ticket
-	calling bool        // a join is in flight, and leaving must wait for it
-	settled *time.Timer // starts watchOwnEntry
+	calling bool // a join is in flight, and leaving must wait for it
+
+	settling settling
 
 	// Guarded by lease.mu.
-	holds   map[*Hold]int // those that have not ended, numbered as they began
-	begun   int
+	holds   list.List // of *Hold: those that have not ended, oldest first
 	since   time.Time // of the first hold
 	owners  int       // holds not yet released, ended or not
 	awaited bool      // a hand-over waits for its release
@@ -127,18 +126,24 @@ func (t *ticket) progress() {
 // ticket that is denied as soon as it has come probably lacks a right, and hears so at once.
 func (t *ticket) outlastDenials(ctx context.Context, op func() error) error {
 	l := t.lease
-	rider := l.s.Task(l.s.Trial()).Rider(t.claim.Path)
+	var rider *Rider // nil until the first denial
 	for {
 		began := time.Now()
 		err := l.persist(ctx, op)
-		if time.Since(began) > calm {
+		if rider != nil && time.Since(began) > calm {
 			rider.Progress()
 		}
 		waited := !t.claim.NoWait && time.Since(t.asked) > time.Second
 		if waited {
 			t.progress()
 		}
-		if !waited || ctx.Err() != nil || !errors.Is(err, driver.ErrDenied) || !rider.RideOut(ctx, err) {
+		if !waited || ctx.Err() != nil || !errors.Is(err, driver.ErrDenied) {
+			return err
+		}
+		if rider == nil {
+			rider = l.s.Task(l.s.Trial()).Rider(t.claim.Path)
+		}
+		if !rider.RideOut(ctx, err) {
 			return err
 		}
 	}
@@ -162,7 +167,7 @@ func (t *ticket) firstHold(ctx context.Context) (*Hold, error) {
 	if t.ctx.Err() != nil {
 		return nil, context.Cause(t.ctx)
 	}
-	t.since, t.holds = h.since, map[*Hold]int{}
+	t.since = h.since
 	l.held[t] = struct{}{}
 	t.report(ctx, EventAcquired, t.asked, nil)
 	t.addHold(h)
@@ -178,7 +183,7 @@ func (t *ticket) actOnState() {
 	switch t.rules.State() {
 	case rules.Granted:
 		t.granted = true
-		t.settled = time.AfterFunc(settle, func() { t.lease.s.spawn(t.watchOwnEntry) })
+		t.lease.settler.add(t)
 		close(t.decided)
 	case rules.Refused:
 		close(t.decided)
@@ -225,12 +230,13 @@ func (t *ticket) endLocked(cause error) bool {
 		return false
 	}
 	delete(t.lease.held, t)
-	if len(t.holds) > 0 { // Else the last Release reports.
-		oldest := slices.MinFunc(slices.Collect(maps.Keys(t.holds)), func(a, b *Hold) int { return t.holds[a] - t.holds[b] })
-		t.report(oldest.ctx, endOf(cause), t.since, cause)
+	if t.holds.Len() > 0 { // Else the last Release reports.
+		t.report(t.oldestHold().ctx, endOf(cause), t.since, cause)
 	}
-	for h := range t.holds {
-		h.end(cause)
+	for t.holds.Len() > 0 {
+		t.oldestHold().end(cause)
 	}
 	return true
 }
+
+func (t *ticket) oldestHold() *Hold { return t.holds.Front().Value.(*Hold) }

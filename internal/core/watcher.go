@@ -15,9 +15,6 @@ import (
 // one at a time. It runs for as long as they have any.
 
 const (
-	// settle is how long a hold lasts before its entry is watched for its own
-	// sake. Short holds then cost no watch.
-	settle = 50 * time.Millisecond
 	// maxRecheck bounds how long a waiter far back can miss its own deletion. As a
 	// listing's cost grows with the line, it is that again for each recheckSize entries.
 	maxRecheck  = 2 * time.Second
@@ -181,26 +178,4 @@ func (ln *line) onRecheck() {
 		}
 		ln.recheck.Reset(min(left, period)) // The line may shrink meanwhile.
 	})
-}
-
-// watchOwnEntry ends a granted ticket if its entry goes. It does not give up on a
-// rebuff, since the ticket still has its turn.
-func (t *ticket) watchOwnEntry() {
-	l := t.lease
-	rider := l.s.Task(Forever).Rider(t.claim.Path)
-	for failures := 0; t.ctx.Err() == nil; failures++ {
-		left, err := l.port.AwaitLeave(t.ctx, t.claim.Path, []driver.Entry{t.entry})
-		if t.ctx.Err() != nil {
-			return
-		}
-		if err == nil && len(left) > 0 {
-			t.entryGone()
-			return
-		}
-		if l.note(err); rider.RideOut(t.ctx, err) {
-			continue
-		}
-		l.s.debug("coord: cannot watch a hold's entry", slog.String("path", t.claim.Path), slog.Any("error", err))
-		_ = l.pause(t.ctx, failures)
-	}
 }
