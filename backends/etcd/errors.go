@@ -18,6 +18,7 @@ var (
 	// Any change to users or roles outdates every token, so a new one can be stale too.
 	errOutdatedToken = fmt.Errorf("%w: %w", driver.ErrUnavailable, errStaleToken)
 	errDisconnected  = fmt.Errorf("%w: the connection was lost", driver.ErrUnavailable)
+	errTooLarge      = fmt.Errorf("%w: the request is too large", driver.ErrRefused)
 	// errFull leaves the outcome unknown: etcd may say it of a write that it has applied.
 	errFull = errors.New("etcd has reached its quota")
 )

@@ -63,6 +63,7 @@ func (b backend) Connect(cfg driver.Config) (driver.Conn, error) {
 		borrowed: b.client,
 		turn:     rand.N(1 << 16), // Clients spread over the cluster.
 		login:    login{turn: make(wait.Slots, 1)},
+		room:     room{most: defaultRoom},
 		reads:    make(wait.Slots, 64),
 	}
 	c.clusters, c.amnesia.timeout = onecluster.New(c.identify), cfg.SessionTimeout
@@ -82,6 +83,7 @@ type conn struct {
 	newestLease atomic.Int64
 	twins       sync.Map // has each onecluster.Host that is in another cluster with our cluster's id
 	amnesia     amnesia
+	room        room
 	rootedOnly  atomic.Bool // the user may not read the keys that lack a leading slash
 
 	ctx     context.Context // ends at Close

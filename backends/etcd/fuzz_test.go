@@ -40,7 +40,7 @@ func FuzzParseRecords(f *testing.F) {
 	f.Add(uint32(0), uint16(0), int64(-1), "-", "")
 	f.Fuzz(func(t *testing.T, first uint32, more uint16, joined int64, other, value string) {
 		dir, c := recordsDir("/ns", 0x7b), cohort{int64(first), int64(first) + int64(more), time.UnixMilli(joined)}
-		name, encoded := c.encode()
+		name, encoded := c.encode(int(more))
 		own := &mvccpb.KeyValue{Key: []byte(dir + name), Value: encoded}
 		alone := parseRecords([]*mvccpb.KeyValue{own})
 		if !alone.joined(c.first).Equal(c.joined) || !alone.joined(c.last).Equal(c.joined) ||

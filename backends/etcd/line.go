@@ -4,17 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/driverr"
 	"github.com/coord/coord/internal/kit/epochs"
 	"github.com/coord/coord/internal/wait"
 )
@@ -26,78 +22,13 @@ func (l *lease) seatOf(dir, id string) string {
 	return dir + l.hex + ownMark + strconv.Itoa(l.seats.Take(id)) + "."
 }
 
-func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
-	return l.join(ctx, path, req, true)
+// txnInEpoch starts a transaction that applies only in an epoch, and otherwise reads the epoch key.
+func (l *lease) txnInEpoch(epoch uint64) *pb.TxnRequest {
+	return &pb.TxnRequest{
+		Compare: []*pb.Compare{modifiedAt(l.epochKey, int64(epoch))},
+		Failure: []*pb.RequestOp{span{key: l.epochKey}.get()},
+	}
 }
-
-func (l *lease) Add(ctx context.Context, path string, req driver.JoinRequest) (driver.Entry, error) {
-	own, err := l.join(ctx, path, req, false)
-	if err != nil {
-		return driver.Entry{}, err
-	}
-	return own[0], nil
-}
-
-// join returns the whole line, or else the new entry alone.
-func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, whole bool) (line []driver.Entry, err error) {
-	defer func() { l.seats.AfterJoin(req, err) }()
-	if err := l.prepareTry(ctx, req.Try); err != nil {
-		return nil, err
-	}
-	dir := l.dir(path)
-	key := l.seatOf(dir, req.ID) + string(req.Kind)
-	if req.Beside != nil {
-		key = fmt.Sprintf("%s.%d", key, req.Beside.Token)
-	}
-	if err := l.seats.Sit(req.ID, key); err != nil {
-		return nil, err
-	}
-	name, shown := key[len(dir):]+"/", span{key: key}
-	if whole {
-		shown = lineSpan(dir)
-	}
-	err = l.epoch.Send(func(epoch uint64, round int) error {
-		txn := &pb.TxnRequest{
-			Compare: []*pb.Compare{l.inEpoch(epoch), createdAt(key, 0)},
-			Success: []*pb.RequestOp{put(key, req.Data, l.id), shown.get()},
-			Failure: []*pb.RequestOp{span{key: l.epochKey}.get(), shown.get()},
-		}
-		if req.Beside != nil {
-			txn.Compare = append(txn.Compare, createdAt(keyOf(dir, *req.Beside), revisionOf(*req.Beside)))
-		}
-		sent := time.Now()
-		resp, err := l.txnWithSpellings(ctx, txn, dir)
-		if errors.Is(err, errFull) {
-			return l.undoJoin(ctx, key, err)
-		}
-		if driverr.InDoubt(err) {
-			l.recorder.unanswered(req.ID, sent)
-		}
-		if err != nil {
-			return err
-		}
-		found := lineOf(dir, resp.Responses[1].GetResponseRange().GetKvs())
-		own := slices.IndexFunc(found, func(e driver.Entry) bool { return strings.HasPrefix(e.Name, name) })
-		switch {
-		case own < 0: // Either the epoch has changed, or the entry to join beside has gone.
-			return againOr(ctx, resp, epoch, round, driver.ErrNoEntry)
-		case !resp.Succeeded && req.Try == 0: // A stray has the key, and may stand ahead of a holder.
-			if err := l.remove(ctx, key, revisionOf(found[own])); err != nil && !errors.Is(err, driver.ErrNoEntry) {
-				return err
-			}
-			return cmp.Or[error](pace(ctx, round), epochs.Again(epoch))
-		}
-		if err := l.vet(ctx, dir, key, revisionOf(found[own]), resp.Responses[2:]); err != nil {
-			return err
-		}
-		line, found[own].ID = found, req.ID
-		l.recorder.joined(req, revisionOf(line[own]), resp.Succeeded)
-		return nil
-	})
-	return line, err
-}
-
-func (l *lease) inEpoch(epoch uint64) *pb.Compare { return modifiedAt(l.epochKey, int64(epoch)) }
 
 // againOr takes the answer to a transaction that has failed, and that has read the epoch key first.
 // It has the transaction sent again if the epoch has changed, and otherwise returns the other reason.
@@ -106,26 +37,6 @@ func againOr(ctx context.Context, resp *pb.TxnResponse, sent uint64, round int, 
 		return cmp.Or[error](pace(ctx, round), epochs.Again(now))
 	}
 	return reason
-}
-
-// vet removes a new entry again if its join has shown that the line may not have every holder.
-func (l *lease) vet(ctx context.Context, dir, key string, created int64, spellings []*pb.ResponseOp) error {
-	objection := cmp.Or(l.checkSpellings(ctx, dir, spellings), l.amnesia.Err())
-	if objection == nil {
-		return nil
-	}
-	if err := l.remove(ctx, key, created); err != nil && !errors.Is(err, driver.ErrNoEntry) {
-		return fmt.Errorf("take back a join: %s", err.Error()) // The outcome is unknown, whatever err says of the delete.
-	}
-	return objection
-}
-
-// undoJoin takes the doubt out of a join that got errFull, by removing what it may have made.
-func (l *lease) undoJoin(ctx context.Context, key string, full error) error {
-	if l.removeAny(ctx, key) != nil {
-		return full
-	}
-	return refused(full)
 }
 
 // only returns the key that a get has found, or nil.
@@ -168,11 +79,10 @@ func (l *lease) List(ctx context.Context, path string, _ int) ([]driver.Entry, e
 }
 
 func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err error) {
-	defer func() { l.seats.AfterLeave(e, err) }()
-	defer func() { l.recorder.afterLeave(e.ID, err) }()
+	defer func() { l.afterLeave(e, err) }()
 	dir := l.dir(path)
 	if e.Name != "" {
-		if !strings.HasPrefix(e.Name, l.hex+ownMark) { // It is another lease's.
+		if !l.owns(e) {
 			return driver.ErrNoEntry
 		}
 		return l.remove(ctx, keyOf(dir, e), revisionOf(e))
@@ -190,12 +100,24 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) (err err
 	return cmp.Or(epochErr, l.remove(ctx, string(resp.Kvs[0].Key), resp.Kvs[0].CreateRevision))
 }
 
-// remove deletes an entry. If the request comes late, it spares the key's next one.
+func (l *lease) owns(e driver.Entry) bool { return strings.HasPrefix(e.Name, l.hex+ownMark) }
+
+// afterLeave forgets an entry if the result of a leave shows that it has gone.
+func (l *lease) afterLeave(e driver.Entry, err error) {
+	l.recorder.afterLeave(e.ID, err) // It comes first, since the seat's next entry may have the same key.
+	l.seats.AfterLeave(e, err)
+}
+
+// addRemoval has a transaction delete an entry. If the request comes late, it spares the key's next entry.
+func addRemoval(txn *pb.TxnRequest, key string, created int64) {
+	txn.Compare = append(txn.Compare, createdAt(key, created))
+	txn.Success = append(txn.Success, span{key: key}.delete())
+}
+
 func (l *lease) remove(ctx context.Context, key string, created int64) error {
-	resp, err := l.txn(ctx, &pb.TxnRequest{
-		Compare: []*pb.Compare{createdAt(key, created)},
-		Success: []*pb.RequestOp{span{key: key}.delete()},
-	})
+	txn := &pb.TxnRequest{}
+	addRemoval(txn, key, created)
+	resp, err := l.txn(ctx, txn)
 	if err == nil && !resp.Succeeded {
 		return driver.ErrNoEntry
 	}

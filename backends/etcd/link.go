@@ -114,7 +114,7 @@ func send[Req proto.Message, Resp reply](ctx context.Context, v via, method func
 	})
 	resp, err := method(v.outgoing(ctx), req, noSizeLimit, grpc.Peer(&reached), once)
 	if tooLarge(err, func() int { return proto.Size(req) }) {
-		return resp, fmt.Errorf("%w: %s", driver.ErrRefused, textOf(err))
+		return resp, fmt.Errorf("%w: %s", errTooLarge, textOf(err))
 	}
 	if err = v.translate(err); reached.Addr == nil {
 		err = driver.NotApplied(err)

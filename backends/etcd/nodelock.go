@@ -17,11 +17,11 @@ func (l *lease) LockNode(ctx context.Context, req driver.NodeLockRequest) (creat
 	}
 	key, lock := l.key(req.Path), l.key(req.LockPath)
 	err = l.epoch.Send(func(epoch uint64, round int) error {
-		resp, err := l.txn(ctx, &pb.TxnRequest{
-			Compare: []*pb.Compare{l.inEpoch(epoch), createdAt(lock, 0), exists(key)},
-			Success: []*pb.RequestOp{put(lock, nil, l.id), span{key: key}.get()},
-			Failure: []*pb.RequestOp{span{key: l.epochKey}.get(), span{key: lock}.get()},
-		})
+		txn := l.txnInEpoch(epoch)
+		txn.Compare = append(txn.Compare, createdAt(lock, 0), exists(key))
+		txn.Success = []*pb.RequestOp{put(lock, nil, l.id), span{key: key}.get()}
+		txn.Failure = append(txn.Failure, span{key: lock}.get())
+		resp, err := l.txn(ctx, txn)
 		switch {
 		case errors.Is(err, errFull):
 			return l.settleFull(ctx, err, createdAt(lock, 0))

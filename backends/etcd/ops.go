@@ -12,6 +12,12 @@ func (s span) get() *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: s.request()}}
 }
 
+func (s span) getKeys() *pb.RequestOp {
+	op := s.get()
+	op.GetRequestRange().KeysOnly = true
+	return op
+}
+
 func (s span) delete() *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{
 		RequestDeleteRange: &pb.DeleteRangeRequest{Key: []byte(s.key), RangeEnd: []byte(s.end)},

@@ -30,7 +30,8 @@ type recorder struct {
 
 	mu      sync.Mutex
 	byID    map[string]*recorded
-	byToken map[int64]*recorded
+	byKey   map[string]*recorded
+	cohorts int     // how many there have been
 	newest  *record // the cohort that the next entry may join
 	pending map[*record]struct{}
 	running bool
@@ -40,29 +41,41 @@ type recorder struct {
 // recorded is what a recorder knows of an entry.
 type recorded struct {
 	joined   time.Time
+	key      string
 	token    int64 // zero while its join is in doubt
+	origin   origin
 	data     []byte
 	cohort   *record
 	original *record // nil until its data is replaced
 }
 
+// An origin is how a join came by its entry.
+type origin int
+
+const (
+	madeAlone origin = iota // No other entry has its token.
+	madeInBatch
+	madeEarlier // by a try that got no answer, which may have been in a batch
+)
+
 // A record is wanted on the server for as long as it has entries.
 type record struct {
 	cohort
-	original []byte // if it is not nil, the record is that of the entry first
+	number   int       // of a cohort
+	original *recorded // if it is not nil, the record has this entry's data, and no cohort
 	entries  int
 	sent     bool // it may be on the server, and must not change
 }
 
 func (r *record) encode() (name string, value []byte) {
-	if r.original != nil {
-		return originalName(r.first), r.original
+	if e := r.original; e != nil {
+		return originalName(e.key, e.token, e.origin != madeAlone), e.data
 	}
-	return r.cohort.encode()
+	return r.cohort.encode(r.number)
 }
 
 func newRecorder(l *lease) *recorder {
-	return &recorder{lease: l, byID: map[string]*recorded{}, byToken: map[int64]*recorded{}, pending: map[*record]struct{}{}}
+	return &recorder{lease: l, byID: map[string]*recorded{}, byKey: map[string]*recorded{}, pending: map[*record]struct{}{}}
 }
 
 // unanswered notes when a join was sent, in case the next try finds its entry.
@@ -75,25 +88,26 @@ func (r *recorder) unanswered(id string, sent time.Time) {
 }
 
 // joined takes in an entry that a join has just made, or else found.
-func (r *recorder) joined(req driver.JoinRequest, token int64, made bool) {
-	e := &recorded{joined: time.Now(), token: token, data: req.Data}
+func (r *recorder) joined(req driver.JoinRequest, key string, token int64, from origin) {
+	e := &recorded{joined: time.Now(), key: key, token: token, origin: from, data: req.Data}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if earlier := r.byID[req.ID]; earlier != nil {
-		if !made {
+		if from == madeEarlier {
 			e.joined = earlier.joined
 		}
 		r.drop(earlier)
 	}
 	c := r.newest
 	if c == nil || c.sent || c.entries == 0 || e.joined.Sub(c.joined).Abs() > cohortSpan {
-		c = &record{cohort: cohort{token, token, e.joined}}
+		r.cohorts++
+		c = &record{cohort: cohort{token, token, e.joined}, number: r.cohorts}
 		r.newest = c
 		r.enqueue(c)
 	}
 	c.first, c.last = min(c.first, token), max(c.last, token)
 	c.entries++
-	e.cohort, r.byID[req.ID], r.byToken[token] = c, e, e
+	e.cohort, r.byID[req.ID], r.byKey[key] = c, e, e
 }
 
 // notice looks among some keys for the lease's entries whose data has been replaced.
@@ -101,8 +115,8 @@ func (r *recorder) notice(kvs ...*mvccpb.KeyValue) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, kv := range kvs {
-		if e := r.byToken[kv.CreateRevision]; kv.Version > 1 && e != nil && e.original == nil && len(e.data) > 0 {
-			e.original = &record{cohort: cohort{first: e.token}, original: e.data, entries: 1}
+		if e := r.byKey[string(kv.Key)]; kv.Version > 1 && e != nil && e.token == kv.CreateRevision && e.original == nil && len(e.data) > 0 {
+			e.original = &record{original: e, entries: 1}
 			r.enqueue(e.original)
 		}
 	}
@@ -120,7 +134,7 @@ func (r *recorder) afterLeave(id string, err error) {
 
 // drop takes an entry out of its records. The caller holds r.mu.
 func (r *recorder) drop(e *recorded) {
-	delete(r.byToken, e.token)
+	delete(r.byKey, e.key)
 	for _, rec := range [...]*record{e.cohort, e.original} {
 		if rec == nil {
 			continue

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -20,24 +21,16 @@ import (
 // line. Those that are given "/job/", "job" or "job/" never wait for us, so the lock cannot be
 // shared with them. A join looks for their keys, and is refused if it finds one.
 
-// txnWithSpellings adds the reads that find such keys to both branches of a line's transaction.
-func (c *conn) txnWithSpellings(ctx context.Context, txn *pb.TxnRequest, dir string) (*pb.TxnResponse, error) {
-	with := func(spans ...span) (*pb.TxnResponse, error) {
-		reads := make([]*pb.RequestOp, len(spans))
-		for i, keys := range spans {
-			reads[i] = keys.get()
-			reads[i].GetRequestRange().KeysOnly = true
-		}
-		return c.txn(ctx, &pb.TxnRequest{Compare: txn.Compare, Success: slices.Concat(txn.Success, reads), Failure: slices.Concat(txn.Failure, reads)})
-	}
-	trailing := lineSpan(dir + "/")
-	if c.rootedOnly.Load() {
-		return with(trailing)
-	}
-	bare := span{dir[1:] + "/", lineSpan(dir[1:]).end} // The slash sorts just before the digits.
-	resp, err := with(trailing, bare)
-	if errors.Is(err, rpctypes.ErrPermissionDenied) { // One range is enough for etcd to deny the whole.
-		if resp, err = with(trailing); err == nil {
+// withTrailing widens a line's span to the keys of the name that ends in a slash.
+// The slash sorts just before the digits, so one read shows both.
+func withTrailing(dir string) span { return span{dir + "/0", lineSpan(dir).end} }
+
+// withBareKeys calls send, and tells it whether to read the keys that lack a leading slash.
+func (c *conn) withBareKeys(send func(bare bool) (*pb.TxnResponse, error)) (*pb.TxnResponse, error) {
+	bare := !c.rootedOnly.Load()
+	resp, err := send(bare)
+	if bare && errors.Is(err, rpctypes.ErrPermissionDenied) { // One range is enough for etcd to deny the whole.
+		if resp, err = send(false); err == nil {
 			c.rootedOnly.Store(true)
 		}
 	}
@@ -53,17 +46,24 @@ func (c *conn) probeBareKeys(ctx context.Context, v via) {
 	}
 }
 
-// checkSpellings takes the answers to those reads.
-func (c *conn) checkSpellings(ctx context.Context, dir string, answers []*pb.ResponseOp) error {
-	var suspects []string
+// suspectsIn returns the keys in the answers to a join's reads that may be entries under another spelling.
+func suspectsIn(answers []*pb.ResponseOp, dir string) (suspects []string) {
 	for _, answer := range answers {
 		for _, kv := range answer.GetResponseRange().GetKvs() {
+			if inLine := kv.Key[:bytes.LastIndexByte(kv.Key, '/')+1]; string(inLine) == dir {
+				continue
+			}
 			in, name := kvtree.SplitKey(string(kv.Key))
 			if _, err := strconv.ParseUint(name, 16, 64); err == nil && mayBeEntry(name) && strings.Trim(in, "/") == strings.Trim(dir, "/") {
 				suspects = append(suspects, string(kv.Key))
 			}
 		}
 	}
+	return suspects
+}
+
+// checkSpellings refuses a lock if one of the suspects is an entry.
+func (c *conn) checkSpellings(ctx context.Context, dir string, suspects []string) error {
 	for batch := range slices.Chunk(suspects, batchOps) { // A listing of keys does not show their leases.
 		txn := &pb.TxnRequest{}
 		for _, key := range batch {

@@ -201,7 +201,7 @@ func (s *survey) describe(ctx context.Context, dir string, kvs []*mvccpb.KeyValu
 	for _, e := range lineOf(dir, kvs) {
 		kv := byKey[keyOf(dir, e)]
 		known := byLease[kv.Lease]
-		info := driver.EntryInfo{Entry: e, Since: known.joined(kv.CreateRevision), Original: known.originals[kv.CreateRevision]}
+		info := driver.EntryInfo{Entry: e, Since: known.joined(kv.CreateRevision), Original: known.original(kv)}
 		if info.Original == nil && kv.Version > 1 {
 			var err error
 			if info.Original, err = s.recall(ctx, kv); err != nil {

@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -26,7 +27,7 @@ func TestEtcdFirstLockWithTheLeastRightsIsOneRequest(t *testing.T) {
 	secured.OnShared(t, versions, func(s secured.Scene) {
 		var joins atomic.Int32
 		count := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-			if txn, ok := req.(*pb.TxnRequest); ok && len(txn.Success) > 2 && txn.Success[0].GetRequestPut() != nil {
+			if txn, ok := req.(*pb.TxnRequest); ok && len(txn.Success) > 1 && slices.ContainsFunc(txn.Success, isPut) {
 				joins.Add(1)
 			}
 			return invoke(ctx, method, req, reply, cc, opts...)

@@ -3,6 +3,7 @@ package etcd
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -117,6 +118,12 @@ func (s *scene) useAFullServer(hosts []string) {
 
 func isPut(op *pb.RequestOp) bool { return op.GetRequestPut() != nil }
 
+// hasPut reports whether a message is the answer to a transaction that has written a key.
+func hasPut(message proto.Message) bool {
+	txn, _ := message.(*pb.TxnResponse)
+	return slices.ContainsFunc(txn.GetResponses(), func(op *pb.ResponseOp) bool { return op.GetResponsePut() != nil })
+}
+
 func TestRefusedLocksLeaveNothingToCleanUp(t *testing.T) {
 	t.Parallel()
 	s := newSmallScene(t, testserver.Etcd)
@@ -124,7 +131,7 @@ func TestRefusedLocksLeaveNothingToCleanUp(t *testing.T) {
 	session := s.OpenAt(s.relay(each(func(message proto.Message, pass func(any) error) error {
 		switch m := message.(type) {
 		case *pb.TxnRequest:
-			if isPut(m.Success[0]) {
+			if slices.ContainsFunc(m.Success, isPut) {
 				writes.Add(1)
 			}
 		case *pb.LeaseKeepAliveRequest:
@@ -150,7 +157,7 @@ func TestAWriteThatFillsTheServerIsNotCalledRefused(t *testing.T) {
 	s := newScene(t, testserver.Shared(t, testserver.Etcd))
 	var full atomic.Bool
 	session := s.OpenAt(s.relay(each(func(message proto.Message, pass func(any) error) error {
-		if txn, ok := message.(*pb.TxnResponse); ok && full.Load() && len(txn.Responses) > 0 && txn.Responses[0].GetResponsePut() != nil {
+		if full.Load() && hasPut(message) {
 			return rpctypes.ErrGRPCNoSpace
 		}
 		return pass(message)
