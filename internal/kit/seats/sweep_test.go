@@ -3,6 +3,7 @@ package seats_test
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/coord/coord/driver"
@@ -44,5 +45,25 @@ func TestASweepRemovesOnlyStrays(t *testing.T) {
 	})
 	if err := errors.Join(err, sit("6", "stray")); err != nil || !slices.Equal(removed, []string{"stray", "stray"}) {
 		t.Errorf("removed %q with the error %v, want the stray twice", removed, err)
+	}
+}
+
+func TestAChartStaysSmallWithoutASweep(t *testing.T) {
+	const entries = 100_000
+	var chart seats.Chart
+	for i := range entries {
+		id := strconv.Itoa(i)
+		if seat, err := chart.Take(id), chart.Sit(id, id); seat != 0 || err != nil {
+			t.Fatalf("entry %d has the seat %d, and the error %v", i, seat, err)
+		}
+		chart.AfterLeave(driver.Entry{ID: id}, nil)
+	}
+	remembered := entries
+	err := chart.Sweep(func(left []string) ([]string, error) {
+		remembered = len(left)
+		return nil, nil
+	}, nil)
+	if err != nil || remembered == entries {
+		t.Errorf("the chart remembers %d keys, and the sweep's error is %v", remembered, err)
 	}
 }
