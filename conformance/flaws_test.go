@@ -388,9 +388,9 @@ func (l leavesForAnyone) Leave(ctx context.Context, path string, e driver.Entry)
 
 // pooled has Renew share four connections with another method.
 func pooled(with string, takes time.Duration) flaw {
-	return func(t *testing.T, l driver.Lease) driver.Lease {
+	return func(_ *testing.T, l driver.Lease) driver.Lease {
 		pool, send := make(chan struct{}, 4), slowAt(with, takes)
-		return along(func(ctx context.Context, method string, do call) error {
+		via := func(ctx context.Context, method string, do call) error {
 			if method != with && method != "Renew" {
 				return do(ctx)
 			}
@@ -401,7 +401,11 @@ func pooled(with string, takes time.Duration) flaw {
 			case <-ctx.Done():
 				return ctx.Err()
 			}
-		})(t, l)
+		}
+		return struct {
+			routed
+			driver.Batcher
+		}{routed{fullOf(l), via}, routedBatcher{l.(driver.Batcher), via}}
 	}
 }
 

@@ -100,6 +100,16 @@ func (l routed) Delete(ctx context.Context, path string, cond driver.Condition) 
 	return l.via(ctx, "Delete", func(ctx context.Context) error { return l.full.Delete(ctx, path, cond) })
 }
 
+// routedBatcher makes each batch by a route.
+type routedBatcher struct {
+	driver.Batcher
+	via route
+}
+
+func (b routedBatcher) Batch(ctx context.Context, calls []driver.LineCall) ([]driver.LineResult, error) {
+	return fetch(ctx, b.via, "Batch", func(ctx context.Context) ([]driver.LineResult, error) { return b.Batcher.Batch(ctx, calls) })
+}
+
 // A wire puts the memory backend behind TCP. A request only names a call, which the
 // server then makes, so the proxy decides when that happens.
 type wire struct {
@@ -145,7 +155,7 @@ func (c *wireConn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, 
 		return nil, err
 	}
 	numbers := &numbering{applied: map[string]int64{}}
-	return numbered{routed{fullOf(numberChecked{fullOf(l), numbers}), c.send}, numbers}, nil
+	return numbered{routed{fullOf(numberChecked{fullOf(l), numbers}), c.send}, routedBatcher{l.(driver.Batcher), c.send}, numbers}, nil
 }
 
 func (c *wireConn) send(ctx context.Context, method string, do call) error {
@@ -188,6 +198,7 @@ type numberKey struct{}
 // numbered is the client's half. Without it, all numbers are zero.
 type numbered struct {
 	routed
+	driver.Batcher
 	numbers *numbering
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/coord/coord/conformance/faultproxy"
 	"github.com/coord/coord/conformance/internal/stage"
 	"github.com/coord/coord/driver"
-	"github.com/coord/coord/internal/wait"
 )
 
 const ruleOwnTrouble = "trouble with a batch costs no other caller its lock, and leaves no entry behind"
@@ -75,19 +74,20 @@ func requireBatch(c *stage.Client, seen bool) {
 	c.Env.Require(seen, "%d waves of %d callers have sent no batch", maxWaves, waveSize)
 }
 
-// cancelInBatch cancels one caller before its batch is sent, and another before the answer comes.
+// cancelInBatch cancels a caller just before its batch is sent, and another just before the answer comes.
 func cancelInBatch(e *stage.Env) {
 	c := openSlow(e)
-	requireBatch(c, strikeBatch(c, stage.IsJoin, func(w *wave, calls []driver.LineCall, send stage.SendBatch) ([]driver.LineResult, error) {
-		joins := slices.DeleteFunc(slices.Clone(calls), stage.IsLeave)
-		w.callerOn(joins[0].Path).giveUp()
+	cancelOne := func(w *wave, calls []driver.LineCall) {
+		w.callerOn(calls[slices.IndexFunc(calls, stage.IsJoin)].Path).giveUp()
 		e.Settle()
-		results, err := send(calls)
-		if len(joins) > 2 {
-			w.callerOn(joins[1].Path).giveUp()
-			e.Settle()
-		}
-		return results, err
+	}
+	requireBatch(c, strikeBatch(c, stage.IsJoin, func(w *wave, calls []driver.LineCall, send stage.SendBatch) ([]driver.LineResult, error) {
+		cancelOne(w, calls)
+		return send(calls)
+	}, nil))
+	requireBatch(c, strikeBatch(c, stage.IsJoin, func(w *wave, calls []driver.LineCall, send stage.SendBatch) ([]driver.LineResult, error) {
+		defer cancelOne(w, calls)
+		return send(calls)
 	}, nil))
 }
 
@@ -163,35 +163,24 @@ func batchArrivesLate(e *stage.Env) {
 	})
 }
 
-// batchesStumble goes on until its faults have struck several batches.
+// batchesStumble starts each fault just before a batch, and goes on until several batches have failed.
 func batchesStumble(e *stage.Env) {
-	const faults, wantStruck = 6, 2
+	const minFaults, maxFaults, wantFailed = 4, 40, 3
 	c := openSlow(e)
-	var struck atomic.Int32
-	c.Tap.Divert(func(calls []driver.LineCall, send stage.SendBatch) ([]driver.LineResult, error) {
-		results, err := send(calls)
-		if err != nil && !errors.Is(err, driver.ErrSendAlone) {
-			struck.Add(1)
-		}
-		return results, err
-	})
-	calm := e.Spawn(func() {
-		dice := rand.New(rand.NewPCG(1, 0))
-		for i := 0; i < faults || struck.Load() < wantStruck; i++ {
-			e.Require(i < 20*faults, "%d faults have struck only %d batches", i, struck.Load())
-			c.Stumble(dice, 8)
-		}
-	})
-	var waves []*wave
-	for last := false; !last; {
-		last = wait.Closed(calm)
-		w := newWave(c)
-		w.lock()
-		w.release()
-		waves = append(waves, w)
-	}
-	for _, w := range waves {
-		w.awaitEmpty()
+	dice := rand.New(rand.NewPCG(1, 0))
+	var healed <-chan struct{}
+	faults, failed := 0, 0
+	for faults < minFaults || failed < wantFailed {
+		e.Require(faults < maxFaults, "%d faults have made only %d batches fail", faults, failed)
+		strikeBoth(c, func(_ *wave, calls []driver.LineCall, send stage.SendBatch) ([]driver.LineResult, error) {
+			healed = e.Spawn(func() { c.Stumble(dice, 2) })
+			e.Sleep(e.Timeout / 200)
+			results, err := send(calls)
+			if faults++; err != nil || results[0].Err != nil {
+				failed++
+			}
+			return results, err
+		}, func(*wave) { stage.Receive(e, healed, "the fault to end") })
 	}
 }
 

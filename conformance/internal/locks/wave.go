@@ -101,8 +101,13 @@ func (w *wave) lock() {
 	})
 }
 
-// requireHeld requires that each hold stands on the first entry of its line.
+// requireHeld requires that each hold stands on the first entry of its line, once the callers that have failed have left.
 func (w *wave) requireHeld() {
+	for _, k := range w.callers {
+		if k.hold == nil {
+			w.e.AwaitLine(k.path)
+		}
+	}
 	for _, k := range w.callers {
 		if k.hold != nil {
 			line := w.e.Line(k.path)
