@@ -14,20 +14,31 @@ import (
 
 // TestSoak runs a long random history on each cluster. COORD_SOAK_ACQUISITIONS
 // and COORD_SOAK_FAULTS set its length, and COORD_SEED repeats one.
-func TestSoak(t *testing.T) {
+func TestSoak(t *testing.T) { soak(t, history.Plan{Acquisitions: 50_000, Faults: 200}) }
+
+// TestSoakOrders is TestSoak with a lock for each order as well.
+func TestSoakOrders(t *testing.T) {
+	soak(t, history.Plan{Acquisitions: 5000, Faults: 100, Callers: 24})
+}
+
+func soak(t *testing.T, usual history.Plan) {
 	fixture.OnlyInSoak(t)
 	runtime.MemProfileRate = profileRate
 	kinds := slices.Concat(services, []testserver.Kind{testserver.Postgres, testserver.Kubernetes})
 	eachCluster(t, kinds, func(t *testing.T, cluster *testserver.Server) {
 		plan := history.Plan{
 			Seed:         history.Seed(t),
-			Acquisitions: history.Setting(t, "COORD_SOAK_ACQUISITIONS", 50_000),
-			Faults:       history.Setting(t, "COORD_SOAK_FAULTS", 200),
+			Acquisitions: history.Setting(t, "COORD_SOAK_ACQUISITIONS", usual.Acquisitions),
+			Faults:       history.Setting(t, "COORD_SOAK_FAULTS", usual.Faults),
+			Callers:      usual.Callers,
+		}
+		if cluster.Kind() == testserver.Kubernetes {
+			plan.Callers /= 8 // It makes no batches, and far fewer locks.
 		}
 		// Each is measured after a first use, which makes what is made only once.
-		warmRig(t, cluster).Close()
+		warmRig(t, cluster, plan.Callers).Close()
 		closed := settledFootprint()
-		rig := warmRig(t, cluster)
+		rig := warmRig(t, cluster, plan.Callers)
 		idle := settledFootprint()
 
 		figures, err := rig.Run(t.Context(), plan)
@@ -41,12 +52,12 @@ func TestSoak(t *testing.T) {
 	})
 }
 
-func warmRig(t *testing.T, cluster *testserver.Server) *history.Rig {
+func warmRig(t *testing.T, cluster *testserver.Server, callers int) *history.Rig {
 	const paths = 4
 	rig, err := history.Open(t.Context(), cluster, paths)
 	fixture.Must(t, err)
 	t.Cleanup(rig.Close)
-	_, err = rig.Run(t.Context(), history.Plan{Acquisitions: 1000})
+	_, err = rig.Run(t.Context(), history.Plan{Acquisitions: 1000, Callers: callers})
 	fixture.Must(t, err)
 	return rig
 }

@@ -146,28 +146,36 @@ func (c *client) each(act func(*faultproxy.Proxy)) {
 func (r *Rig) awaitEmpty(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for path := range r.paths {
-		for err := r.checkEmpty(ctx, lockPath(path)); err != nil; err = r.checkEmpty(ctx, lockPath(path)) {
-			if wait.Sleep(ctx, 100*time.Millisecond) != nil {
-				return err
-			}
+	for {
+		err := r.checkAllEmpty(ctx)
+		if err == nil || wait.Sleep(ctx, 100*time.Millisecond) != nil {
+			return err
 		}
 	}
-	return nil
+}
+
+// checkAllEmpty leaves the orders to a survey, since there are too many to ask about each.
+func (r *Rig) checkAllEmpty(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience) // The last try, too, must say what is left.
+	defer cancel()
+	for path := range r.paths {
+		if err := r.checkEmpty(ctx, lockPath(path)); err != nil {
+			return err
+		}
+	}
+	locks, err := r.clients[0].Locks(ctx, "/locks")
+	if len(locks) > 0 {
+		return fmt.Errorf("%w on %d paths, the first %+v", errLeftBehind, len(locks), locks[0])
+	}
+	return err
 }
 
 var errLeftBehind = errors.New("entries are left behind")
 
 // checkEmpty asks a server through its stock client.
 func (r *Rig) checkEmpty(ctx context.Context, path string) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience) // The last try, too, must say what is left.
-	defer cancel()
 	if r.server == nil {
-		line, err := r.clients[0].Mutex(path).Participants(ctx)
-		if len(line) > 0 {
-			return fmt.Errorf("%w at %s: %v", errLeftBehind, path, line)
-		}
-		return err
+		return nil // The survey covers memory.
 	}
 	entries, err := r.server.Entries(ctx, r.namespace, path)
 	if len(entries) > 0 {

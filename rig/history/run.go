@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coord/coord"
@@ -22,12 +23,16 @@ type Plan struct {
 	Faults       int
 	// Hold, if set, is the longest that a lock is kept, which saves CPU.
 	Hold time.Duration
+	// Callers is how many more goroutines of each session lock orders, which are mostly new paths.
+	// Their locks do not count as acquisitions.
+	Callers int
 }
 
 // Figures say what a run did.
 type Figures struct {
 	Elapsed      time.Duration
 	Acquisitions int
+	Orders       int // locks that the plan's callers took
 	Lost         int // holds that ended before their release
 	Writes       int // fenced writes that succeeded
 	Refused      int // TryLock calls that found someone ahead
@@ -43,8 +48,8 @@ func (f Figures) String() string {
 		total += f.Faults[name]
 		kinds = append(kinds, fmt.Sprint(f.Faults[name], " ", name))
 	}
-	return fmt.Sprintf("%d acquisitions in %v, with %d holds lost, %d fenced writes, %d tries refused and %d waits cancelled\n%d faults: %s",
-		f.Acquisitions, f.Elapsed.Round(100*time.Millisecond), f.Lost, f.Writes, f.Refused, f.Cancelled, total, strings.Join(kinds, ", "))
+	return fmt.Sprintf("%d acquisitions and %d orders in %v, with %d holds lost, %d fenced writes, %d tries refused and %d waits cancelled\n%d faults: %s",
+		f.Acquisitions, f.Orders, f.Elapsed.Round(100*time.Millisecond), f.Lost, f.Writes, f.Refused, f.Cancelled, total, strings.Join(kinds, ", "))
 }
 
 const (
@@ -55,9 +60,10 @@ const (
 // A run is one history in the making.
 type run struct {
 	*Rig
-	plan  Plan
-	start time.Time
-	fail  context.CancelCauseFunc
+	plan   Plan
+	start  time.Time
+	fail   context.CancelCauseFunc
+	orders atomic.Int64 // how many have been begun
 
 	mu      sync.Mutex
 	figures Figures
@@ -90,12 +96,20 @@ func (r *Rig) Run(ctx context.Context, plan Plan) (Figures, error) {
 		k := &contender{run: h, client: c, id: i, path: c.paths[i%len(c.paths)], dice: h.dice(i)}
 		contenders.Go(func() { k.contend(running) })
 	}
+	for i := range len(r.clients) * plan.Callers {
+		id := len(r.clients)*(contendersEach+1) + i // Saboteurs have the ids in between.
+		k := &contender{run: h, client: r.clients[i/plan.Callers], id: id, dice: h.dice(id)}
+		contenders.Go(func() { k.lockOrders(running) })
+	}
 	h.strikeAll(running)
 	err := context.Cause(running)
 	stop(nil)
 	contenders.Wait()
 	h.figures.Elapsed = h.now()
 
+	if err == nil && plan.Callers > 0 && h.figures.Orders == 0 {
+		err = errors.New("no order was locked")
+	}
 	if err == nil {
 		err = r.awaitEmpty(ctx)
 	}
@@ -150,21 +164,25 @@ func (k *contender) upTo(d time.Duration) time.Duration {
 	return time.Duration(k.dice.Int64N(int64(d) + 1))
 }
 
-func (k *contender) contend(ctx context.Context) {
+// chooseLock returns one of the ways to lock the contender's path.
+func (k *contender) chooseLock() func(context.Context) (coord.Hold, error) {
 	mutex := k.client.Mutex(lockPath(k.path))
-	impatient := func(ctx context.Context) (coord.Hold, error) {
-		ctx, cancel := context.WithTimeout(ctx, k.upTo(k.plan.Hold+10*time.Millisecond))
-		defer cancel()
-		return mutex.Lock(ctx)
-	}
-	for ctx.Err() == nil {
-		lock := mutex.Lock
-		switch k.dice.IntN(16) {
-		case 0:
-			lock = mutex.TryLock
-		case 1:
-			lock = impatient
+	switch k.dice.IntN(16) {
+	case 0:
+		return mutex.TryLock
+	case 1:
+		return func(ctx context.Context) (coord.Hold, error) {
+			ctx, cancel := context.WithTimeout(ctx, k.upTo(k.plan.Hold+10*time.Millisecond))
+			defer cancel()
+			return mutex.Lock(ctx)
 		}
+	}
+	return mutex.Lock
+}
+
+func (k *contender) contend(ctx context.Context) {
+	for ctx.Err() == nil {
+		lock := k.chooseLock()
 		keep, writes := k.upTo(k.plan.Hold), k.oneIn(16)
 		k.take(ctx, lock, func(hold coord.Hold, g *grant) {
 			if writes && k.hasNodes {
@@ -204,7 +222,11 @@ func (k *contender) take(ctx context.Context, lock func(context.Context) (coord.
 
 	k.update(func() {
 		k.grants[k.path] = append(k.grants[k.path], g)
-		k.figures.Acquisitions++
+		if k.path < k.paths {
+			k.figures.Acquisitions++
+		} else {
+			k.figures.Orders++
+		}
 		if err != nil {
 			k.figures.Lost++
 		}
