@@ -129,11 +129,7 @@ func (l *lease) txnUnlessForeign(ctx context.Context, keys []string, ops ...op) 
 		if !failedAt(err, first, first+len(checks)) {
 			return pairs, err
 		}
-		wrong := slices.IndexFunc(keys, func(key string) bool {
-			at := first + slices.Index(keys, key)
-			return failedAt(err, at, at+1)
-		})
-		if !l.guesses.reverse(checks[wrong]) {
+		if !l.guesses.correct(checks, first, err) {
 			break
 		}
 	}

@@ -33,3 +33,6 @@ func (l *lease) OutwaitForgotten(ctx context.Context) error { return l.memory.Aw
 func (l *lease) awaitGrants(ctx context.Context) error {
 	return cmp.Or(l.memory.Await(ctx), l.clusters.Err())
 }
+
+// mayGrant returns nil if awaitGrants would return nil at once.
+func (l *lease) mayGrant() error { return cmp.Or(l.memory.Err(), l.clusters.Err()) }

@@ -48,7 +48,17 @@ func (g *guesses) guess(key string) op {
 	return absent(key)
 }
 
-// reverse follows a check that has failed. It reports false if only a read can tell what is there.
+// correct takes the error of a transaction that had some checks, from the step first on. It reverses
+// the first guess that was wrong. It reports false if none was, or if only a read can tell what is there.
+func (g *guesses) correct(checks []op, first int, err error) bool {
+	for i, check := range checks {
+		if failedAt(err, first+i, first+i+1) {
+			return g.reverse(check)
+		}
+	}
+	return false
+}
+
 func (g *guesses) reverse(failed op) bool {
 	key := failed.Key
 	if strings.HasSuffix(key, dotLock) { // A semaphore's record is never locked.

@@ -29,9 +29,9 @@ func (ls *looks) took(keys []string, at time.Time) {
 	if ls.byKey == nil {
 		ls.byKey = map[string]time.Time{}
 	}
-	if time.Since(ls.pruned) > lookLasts {
-		maps.DeleteFunc(ls.byKey, func(_ string, at time.Time) bool { return time.Since(at) > lookLasts })
-		ls.pruned = time.Now()
+	if at.Sub(ls.pruned) > lookLasts {
+		maps.DeleteFunc(ls.byKey, func(_ string, old time.Time) bool { return at.Sub(old) > lookLasts })
+		ls.pruned = at
 	}
 	for _, key := range keys {
 		ls.byKey[key] = at

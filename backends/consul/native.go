@@ -35,6 +35,19 @@ func (n *nativeLease) remember(e driver.Entry, modified uint64) {
 	n.locked[e.Name] = modified
 }
 
+func (n *nativeLease) recall(e driver.Entry) (modified uint64, tried bool) {
+	n.lockedMu.Lock()
+	defer n.lockedMu.Unlock()
+	modified, tried = n.locked[e.Name]
+	return modified, tried
+}
+
+func (n *nativeLease) forget(e driver.Entry) {
+	n.lockedMu.Lock()
+	defer n.lockedMu.Unlock()
+	delete(n.locked, e.Name)
+}
+
 func (n *nativeLease) LockNative(ctx context.Context, path string, e driver.Entry, block bool) (bool, error) {
 	key := n.key(path)
 	n.remember(e, 0)
@@ -122,29 +135,31 @@ func (n *nativeLease) AwaitNativeLoss(ctx context.Context, path string, e driver
 }
 
 func (n *nativeLease) Leave(ctx context.Context, path string, e driver.Entry) error {
-	n.lockedMu.Lock()
-	modified, tried := n.locked[e.Name]
-	n.lockedMu.Unlock()
+	modified, tried := n.recall(e)
 	if !tried {
 		return n.lease.Leave(ctx, path, e)
 	}
 	err := n.unlock(ctx, path, e, modified)
 	n.seats.AfterLeave(e, err)
 	if err == nil || errors.Is(err, driver.ErrNoEntry) {
-		n.lockedMu.Lock()
-		defer n.lockedMu.Unlock()
-		delete(n.locked, e.Name)
+		n.forget(e)
 	}
 	return err
+}
+
+// unlockSteps are leaveSteps for an entry whose native key has a ModifyIndex. The first two are checks.
+func (n *nativeLease) unlockSteps(path string, e driver.Entry, modified uint64) []op {
+	key := n.key(path)
+	return []op{n.inLine(path, e), unchanged(key, modified), n.remove(path, e), {Verb: api.KVDelete, Key: key}}
 }
 
 func (n *nativeLease) unlock(ctx context.Context, path string, e driver.Entry, modified uint64) error {
 	key := n.key(path)
 	if modified != 0 {
-		pairs, err := n.txn(ctx, n.inLine(path, e), unchanged(key, modified),
-			n.remove(path, e), op{Verb: api.KVDelete, Key: key})
-		if err == nil && rewritten(pairs[0]) {
-			n.dropOriginal(ctx, e)
+		pairs, err := n.txn(ctx, n.unlockSteps(path, e, modified)...)
+		if err == nil {
+			n.left(ctx, path, e, pairs[0])
+			return nil
 		}
 		if !failedAt(err, 0, 2) {
 			n.hurryOwn(n.dir(path))

@@ -47,12 +47,16 @@ func (c *conn) txn(ctx context.Context, ops ...op) (api.KVPairs, error) {
 		}
 	}
 	for _, o := range ops {
-		shown := func(p *api.KVPair) bool { return p.Key == o.Key }
-		if o.hasResult() && !slices.ContainsFunc(pairs, shown) {
+		if o.hasResult() && resultOf(o, pairs) < 0 {
 			return nil, errors.New("the answer to a transaction lacks the result of a step")
 		}
 	}
 	return pairs, nil
+}
+
+// resultOf returns the index of the first result with a step's key, or -1.
+func resultOf(o op, results api.KVPairs) int {
+	return slices.IndexFunc(results, func(p *api.KVPair) bool { return p.Key == o.Key })
 }
 
 // hasResult reports whether Consul answers the step with its key. A success that
