@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -28,22 +29,35 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 		_, err := l.awaitKey(ctx, path, func(pair *api.KVPair) bool { return modifiedOf(pair) != first.Token })
 		return entries[:1], err
 	}
-	left, err := l.awaitEntries(ctx, path, entries)
-	if err != nil || len(entries) == 1 && l.owns(entries[0].Name) {
-		return left, err
+	if len(entries) == 1 { // The answer vouches for no other entry, so it brings nobody's turn.
+		return l.awaitEntries(ctx, path, entries)
 	}
-	if err := l.lookBeforeTurn(ctx, path, l.waiterKind(entries)); err != nil { // It also shows a restore.
+	kind := l.waiterKind(entries)
+	ctx, cancel := context.WithCancel(ctx)
+	var looking sync.WaitGroup
+	defer looking.Wait()
+	defer cancel()
+	// A waiter that comes from far back has no recent look, and its turn is near.
+	if l.looks.stale(l.foreignKeys(path, kind)) {
+		looking.Go(func() { _ = l.lookBeforeTurn(ctx, path, kind) }) // After an error, it is repeated below.
+	}
+	left, err := l.awaitEntries(ctx, path, entries)
+	if err != nil {
+		return nil, err
+	}
+	looking.Wait()
+	if err := l.lookBeforeTurn(ctx, path, kind); err != nil { // It also shows a restore.
 		return nil, err
 	}
 	return left, nil
 }
 
 // waiterKind is the kind of those that wait for some entries. A refusal ends them all, so
-// they count as readers only if that is sure. A lone entry is one that is far ahead of them.
+// they count as readers only if that is sure.
 func (l *lease) waiterKind(entries []driver.Entry) driver.Kind {
 	kind := entries[len(entries)-1].Kind
 	ownWriter := func(e driver.Entry) bool { return e.Kind != driver.Read && l.owns(e.Name) }
-	if kind == driver.Read && (len(entries) == 1 || slices.ContainsFunc(entries, ownWriter)) {
+	if kind == driver.Read && slices.ContainsFunc(entries, ownWriter) {
 		return driver.Write
 	}
 	return kind
