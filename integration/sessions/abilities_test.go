@@ -21,7 +21,7 @@ func TestAbilities(t *testing.T) {
 		inMemory   = nodes | port.HasCreationChecker | port.HasNodeLocker | port.HasChildFeeder
 		zookeeper  = nodes | port.HasLeaseChecker | port.HasChildFeeder | port.HasSweeper | port.HasScaffolder
 		etcd       = inMemory | port.HasBatcher | port.HasSweeper | port.HasForgetful | port.HasSnapshotFeeder
-		consul     = nodes | port.HasCreationChecker | port.HasNodeLocker | port.HasSweeper | port.HasForgetful
+		consul     = nodes | port.HasCreationChecker | port.HasNodeLocker | port.HasSweeper | port.HasForgetful | port.HasBatcher
 		postgres   = inMemory | port.HasLeaseChecker | port.HasSweeper | port.HasForgetful | port.HasReaper
 		kubernetes = lines | port.HasReaper
 	)
