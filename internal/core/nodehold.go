@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,8 @@ type NodeHold struct {
 	path  string
 	token uint64 // the node's Created
 
+	unwatched bool
+
 	release func() error
 	removed chan struct{}  // closed when clean-up has finished
 	writes  sync.WaitGroup // those that it fences, which began before it ended
@@ -32,15 +35,22 @@ type NodeHold struct {
 
 func (h *NodeHold) parts() []part { return []part{h} }
 
+// A NodeOption changes how a node is held.
+type NodeOption int
+
+// Unwatched spares the server a watch. The hold then goes on if someone deletes its node, so
+// it suits only a node on which nobody's safety rests.
+const Unwatched NodeOption = iota
+
 // HoldNode creates an ephemeral node at a clean path. It returns ErrExists if
 // anyone has the node, in this session too. If it fails, no node is left behind.
-func (s *Session) HoldNode(ctx context.Context, path string, data []byte) (h *NodeHold, err error) {
+func (s *Session) HoldNode(ctx context.Context, path string, data []byte, opts ...NodeOption) (h *NodeHold, err error) {
 	r := s.retrier(path)
 	err = r.run(ctx, func(l *lease) error {
 		h, err = l.holdNode(ctx, path, func(ctx context.Context, _ int) (uint64, error) {
 			_, err := l.port.Write(ctx, port.Write{Steps: []driver.Step{{Action: driver.CreateNode, Path: path, Data: data, Ephemeral: true}}})
 			return 0, err
-		})
+		}, opts...)
 		return err
 	})
 	if err == nil {
@@ -53,14 +63,14 @@ func (s *Session) HoldNode(ctx context.Context, path string, data []byte) (h *No
 // node's Created, or zero if that has to be read.
 type creation func(ctx context.Context, try int) (created uint64, err error)
 
-func (l *lease) holdNode(ctx context.Context, path string, create creation) (*NodeHold, error) {
+func (l *lease) holdNode(ctx context.Context, path string, create creation, opts ...NodeOption) (*NodeHold, error) {
 	if !l.abilities.Has(port.HasNodes) {
 		return nil, port.ErrNoNodes
 	}
 	if err := l.outwaitForgotten(ctx, l.ctx, l.persist); err != nil {
 		return nil, transient(err)
 	}
-	h := &NodeHold{path: path, removed: make(chan struct{})}
+	h := &NodeHold{path: path, unwatched: slices.Contains(opts, Unwatched), removed: make(chan struct{})}
 	h.begin(context.WithoutCancel(ctx), l)
 	h.release = sync.OnceValue(func() error { return h.releaseWithin(context.Background()) })
 	made := make(chan error, 1)
@@ -166,6 +176,9 @@ func (h *NodeHold) look(ctx context.Context) (created uint64, own bool, err erro
 // watch returns when the hold has ended, and ends it if the node goes.
 func (h *NodeHold) watch() {
 	l := h.lease
+	if h.unwatched {
+		<-h.ctx.Done()
+	}
 	_ = wait.Sleep(h.ctx, settle)
 	for h.ctx.Err() == nil {
 		err := l.outlast(h.ctx, h.path, func() error {

@@ -20,7 +20,7 @@ const (
 )
 
 // A replica sleeps until a tick is due by its own clock, and only then takes the lock. So
-// one that dies or freezes between ticks delays nothing.
+// one that dies or freezes between ticks blocks nobody.
 type replica struct {
 	Config
 	site, lock recipe.Site
@@ -28,6 +28,7 @@ type replica struct {
 	roster     roster
 	task       *core.Task // on trial until the replica is in the roster
 	rider      *core.Rider
+	vigil      vigil
 
 	unrecorded time.Time // a tick that has finished here, while the record has it as running
 	behind     bool      // the clock was far behind the record at the last look
@@ -67,7 +68,7 @@ func (r *replica) step(ctx context.Context) error {
 	}
 	r.task.GotGoing()
 	defer func() {
-		if r.roster.stay.Err() != nil {
+		if r.roster.stay.Err() != nil || r.roster.deleted {
 			r.roster.leave(ctx)
 		}
 	}()
@@ -89,20 +90,14 @@ func (r *replica) step(ctx context.Context) error {
 	}
 	r.awaited = ""
 	r.checkClock(ctx, rec)
-	now := skew.Now(ctx)
-	next, err := r.next(rec.position(now))
+	pause, err := r.holdBack(ctx, rec)
 	switch {
 	case err != nil:
 		return err
-	case !rec.Running.IsZero(): // Only the lock tells whether its runner is alive.
-		return r.takeTurn(ctx)
-	case next.IsZero():
-		r.sleep(ctx, maxSleep)
-	case next.After(now):
-		r.sleep(ctx, min(next.Sub(now), maxSleep))
-	default:
+	case pause == 0:
 		return r.takeTurn(ctx)
 	}
+	r.sleep(ctx, min(pause, maxSleep))
 	return nil
 }
 

@@ -15,11 +15,19 @@ import (
 
 // A roster has an ephemeral child for each live replica, named after its schedule's id. It
 // decides which schedule runs, since two would take each other's ticks off the one record.
+// It also ranks the replicas of a schedule, by the random part of their children's names.
 type roster struct {
 	recipe.Site
 	own identity
 
 	stay *core.NodeHold // this replica's child, or nil
+	name string         // of that child
+	// The child is not watched, since many schedules on many replicas would make thousands of watches.
+	deleted bool // a listing has not shown it
+
+	ahead  int       // how many replicas ranked before this one
+	ranked time.Time // when those were counted
+
 	// After an outage the replicas come back in any order. So one that has lost its child
 	// gives the running schedule until then to be back too. That takes one timeout in all: it is
 	// not given afresh by a further outage, until the running schedule has been seen again.
@@ -34,8 +42,9 @@ func (r *roster) enter(ctx context.Context) (err error) {
 	if r.stay != nil {
 		return nil
 	}
-	child := r.Child(r.childName())
-	if r.stay, err = child.HoldUnique(child.Label(ctx, "replica"), []byte(r.own.text)); err != nil {
+	r.name, r.deleted, r.ranked = r.childName(), false, time.Time{}
+	child := r.Child(r.name)
+	if r.stay, err = child.HoldUnique(child.Label(ctx, "replica"), []byte(r.own.text), core.Unwatched); err != nil {
 		r.stay = nil
 	} else if r.absent {
 		if !r.spent {
@@ -46,7 +55,33 @@ func (r *roster) enter(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *roster) childName() string { return r.own.id + "." + core.NewUUID() }
+// drawLot returns the random part of a child's name. Tests replace it, to choose the ranks.
+var drawLot = core.NewUUID
+
+func (r *roster) childName() string { return r.own.id + "." + drawLot() }
+
+// list returns the children. If this replica's has gone, the error is ErrNoNode, and the caller looks again.
+func (r *roster) list(ctx context.Context) ([]string, error) {
+	live, err := r.Children(ctx)
+	if r.deleted = err == nil && !slices.Contains(live, r.name); r.deleted {
+		return nil, coord.ErrNoNode
+	}
+	return live, err
+}
+
+// rank returns how many live replicas of the schedule come before this one, as of at most maxAge ago.
+func (r *roster) rank(ctx context.Context, maxAge time.Duration) (int, error) {
+	if time.Since(r.ranked) < maxAge {
+		return r.ahead, nil
+	}
+	live, err := r.list(ctx)
+	if err != nil {
+		return 0, err
+	}
+	ahead := slices.DeleteFunc(live, func(name string) bool { return idIn(name) != r.own.id || name >= r.name })
+	r.ahead, r.ranked = len(ahead), time.Now()
+	return r.ahead, nil
+}
 
 func (r *roster) leave(ctx context.Context) {
 	if r.stay != nil {
@@ -68,7 +103,7 @@ func (r *roster) rival(ctx context.Context, rec record) (_ rival, found bool, _ 
 		r.spent = false
 		return rival{}, false, nil
 	}
-	live, err := r.Children(ctx)
+	live, err := r.list(ctx)
 	if err != nil {
 		return rival{}, false, err
 	}

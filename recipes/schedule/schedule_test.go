@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -46,9 +47,12 @@ type fleet struct {
 
 	mu  sync.Mutex
 	log []string
+
+	turns atomic.Int64 // holds of the replicas' lock
 }
 
 func withFleet(t *testing.T, cfg schedule.Config, test func(f *fleet)) {
+	schedule.RankByAge(t)
 	synctest.Test(t, func(t *testing.T) { test(&fleet{T: t, Config: cfg, url: memory.NewURL(), began: time.Now()}) })
 }
 
@@ -62,6 +66,10 @@ func (f *fleet) logf(format string, args ...any) {
 
 func (f *fleet) hear(_ context.Context, e coord.Event) {
 	switch tick := e.Tick.Sub(f.began); e.Kind {
+	case coord.EventAcquired:
+		if e.Path == "/job/lock" {
+			f.turns.Add(1)
+		}
 	case coord.EventTickSkipped:
 		f.logf("skipped %d from %v", e.Count, tick)
 	case coord.EventTickLate:
@@ -226,7 +234,7 @@ func TestAStopLetsTheJobFinish(t *testing.T) {
 		if f.wantErr(a.stop(), nil); time.Since(f.began) != 1500*ms {
 			f.Errorf("Run returned at %v", time.Since(f.began))
 		}
-		f.until(2100 * ms)
+		f.until(2300 * ms)
 		f.want("a1s", "b2s")
 	})
 }
@@ -311,7 +319,9 @@ func TestAJobThatFailsPanicsOrReleasesHasFinished(t *testing.T) {
 func TestAClockFarAheadDoesNotStallTheOthers(t *testing.T) {
 	withFleet(t, schedule.Config{When: schedule.Every(time.Hour)}, func(f *fleet) {
 		f.start("a", 0)
-		f.wantErr(f.start("wrong", 3*time.Hour).stop(), nil)
+		wrong := f.start("wrong", 3*time.Hour)
+		f.until(sec)
+		f.wantErr(wrong.stop(), nil)
 		f.want("skipped 2 from 1h0m0s", "wrong3h0m0s")
 		f.until(270 * time.Minute)
 		f.want("behind", "a1h0m0s", "a2h0m0s", "a4h0m0s")

@@ -20,6 +20,7 @@ var Cases = []stage.Case{
 	{Name: "RandomFaults", Rule: ruleOnce, Needs: stage.HasNodes, Run: randomFaults},
 	{Name: "RunnerCutOff", Rule: ruleAgain, Needs: stage.HasNodes, Run: runnerCutOff},
 	{Name: "RunnerPaused", Rule: ruleAgain, Needs: stage.HasNodes | stage.CanDelete, Run: runnerPaused},
+	{Name: "ClaimantStuck", Rule: "any replica runs the ticks that those ranked before it leave", Needs: stage.HasNodes, Run: claimantStuck},
 	{Name: "GracefulStop", Rule: "a job that is running at a stop finishes, and is recorded", Needs: stage.HasNodes, Run: gracefulStop},
 	{Name: "LostReply/Start", Rule: ruleOnce, Needs: stage.HasNodes, Run: lostReply(true)},
 	{Name: "LostReply/Finish", Rule: ruleOnce, Needs: stage.HasNodes, Run: lostReply(false)},

@@ -155,9 +155,9 @@ func (s Site) Create(ctx context.Context, data []byte, opts ...coord.CreateOptio
 }
 
 // Hold makes the node as an ephemeral one, or returns ErrExists.
-func (s Site) Hold(ctx context.Context, data []byte) (hold *core.NodeHold, err error) {
+func (s Site) Hold(ctx context.Context, data []byte, opts ...core.NodeOption) (hold *core.NodeHold, err error) {
 	err = s.WithParent(ctx, func() error {
-		hold, err = s.Core().HoldNode(ctx, s.Path, data)
+		hold, err = s.Core().HoldNode(ctx, s.Path, data, opts...)
 		return err
 	})
 	return hold, err
@@ -165,10 +165,10 @@ func (s Site) Hold(ctx context.Context, data []byte) (hold *core.NodeHold, err e
 
 // HoldUnique is Hold for a name that the caller made up and nobody else uses. A node that
 // is there already is the caller's own, on a lost lease that the server has yet to end.
-func (s Site) HoldUnique(ctx context.Context, data []byte) (*core.NodeHold, error) {
+func (s Site) HoldUnique(ctx context.Context, data []byte, opts ...core.NodeOption) (*core.NodeHold, error) {
 	for tries := 0; ; tries++ {
 		s.Core().Pace(ctx, tries)
-		hold, err := s.Hold(ctx, data)
+		hold, err := s.Hold(ctx, data, opts...)
 		if !errors.Is(err, coord.ErrExists) {
 			return hold, err
 		}
