@@ -69,7 +69,8 @@ func run() error {
 	withPostgres := slices.Concat(kinds, wanted(testserver.Postgres))
 	switch args := strings.Join(flag.Args(), " "); args {
 	case "":
-		return errors.Join(orders(ctx, withPostgres), speed(ctx, kinds), moves(ctx, kinds), postgres(ctx), kubernetes(ctx))
+		return errors.Join(orders(ctx, withPostgres), speed(ctx, kinds), moves(ctx, kinds), postgres(ctx), kubernetes(ctx),
+			semaphores(ctx, withPostgres), schedules(ctx, withPostgres))
 	case "scale":
 		return scale(ctx, withPostgres)
 	default:

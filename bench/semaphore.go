@@ -12,14 +12,45 @@ import (
 
 	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/semaphore"
+	"github.com/coord/coord/rig/testserver"
 )
+
+const semaphoreLoad = "semaphore"
+
+// semaphores measures how much of a semaphore is in use when its holds are short.
+func semaphores(ctx context.Context, kinds []testserver.Kind) error {
+	if len(kinds) == 0 || !strings.Contains(semaphoreLoad, *match) {
+		return nil
+	}
+	fmt.Print("\n| Server | Semaphore | In use | Target | | For each permit |\n|---|---|--:|--:|---|---|\n")
+	for _, kind := range kinds {
+		run := &semaphoreRun{permits: 100, hold: 100 * time.Millisecond, warmUp: 3 * time.Second, window: time.Duration(*rounds) * *window, aim: 0.6}
+		r, err := newRig(kind, testserver.Options{RaiseLimits: true})
+		if err != nil {
+			return err
+		}
+		use, each, err := run.on(ctx, r)
+		if r.close(); err != nil {
+			return fmt.Errorf("%s, %s: %w", kind, semaphoreLoad, err)
+		}
+		fmt.Printf("| %s | %d permits held for %v | %.0f%% | %.0f%% | %s | %.1f requests, %.1f KiB |\n",
+			kind, run.permits, run.hold, 100*use, 100*run.aim, metOrShort(use >= run.aim), each.requests, each.bytes/1024)
+	}
+	return nil
+}
+
+func metOrShort(met bool) string {
+	if met {
+		return "met"
+	}
+	return "short"
+}
 
 func busySemaphores(ctx context.Context, r *rig) (string, error) {
 	var seen []string
 	var errs []error
 	for _, run := range []*semaphoreRun{
 		{permits: 100, hold: 2 * time.Second, window: 6 * time.Second, aim: 0.9},
-		{permits: 100, hold: 100 * time.Millisecond, window: 3 * time.Second},
 		{permits: 1000, hold: 20 * time.Second, window: 10 * time.Second},
 	} {
 		use, each, err := run.on(ctx, r)
@@ -36,6 +67,7 @@ func busySemaphores(ctx context.Context, r *rig) (string, error) {
 type semaphoreRun struct {
 	permits      int
 	hold, window time.Duration
+	warmUp       time.Duration // at least one hold
 	aim          float64
 
 	mu       sync.Mutex
@@ -72,7 +104,7 @@ func (s *semaphoreRun) on(ctx context.Context, r *rig) (use float64, each cost, 
 		}
 		workers.Go(func() error { return s.work(working, sem) })
 	}
-	_ = wait.Sleep(working, max(s.hold, time.Second))
+	_ = wait.Sleep(working, max(s.hold, s.warmUp))
 
 	_, before := s.sample()
 	var sum, samples int

@@ -3,6 +3,9 @@ package zookeeper
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/coord/coord"
@@ -128,5 +131,29 @@ func TestCuratorSemaphore(t *testing.T) {
 	theirSecond.MustRelease()
 
 	s.Compete(3, ours(1), ours(1), ours(1), theirs(), theirs(), theirs())
+	s.AwaitEntries(path+"/leases", 0)
+}
+
+// Our crowd takes idle permits without the mutex, while Curator counts every lease under it.
+func TestCuratorSemaphoreBesideACrowd(t *testing.T) {
+	const size = 16
+	t.Parallel()
+	s := newScene(t, unreaped(t))
+	var pastTheMutex atomic.Int64
+	count := coord.WithHook(func(_ context.Context, e coord.Event) {
+		if e.Kind == coord.EventAcquired {
+			pastTheMutex.Add(map[string]int64{path + "/leases": 1, path + "/locks": -1}[e.Path])
+		}
+	})
+	parties := []fixture.Party{s.curator().party("semaphore", path, fmt.Sprint(size)), s.curator().party("semaphore", path, fmt.Sprint(size))}
+	for range 2 {
+		sem, err := semaphore.New(s.Open(count), path, size)
+		s.Must(err)
+		ours := s.Ours(func(ctx context.Context) (coord.Hold, error) { return sem.Acquire(ctx, 1) })
+		parties = append(parties, slices.Repeat([]fixture.Party{ours}, size)...)
+	}
+	for pastTheMutex.Load() <= 0 {
+		s.Compete(size, parties...)
+	}
 	s.AwaitEntries(path+"/leases", 0)
 }

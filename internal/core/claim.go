@@ -64,7 +64,7 @@ func (c *Claim) Check() error {
 // Acquire waits for the claim's turn. If ctx comes from a live hold on the same
 // path, a Locker re-enters that hold, or downgrades it from Write to Read.
 func (s *Session) Acquire(ctx context.Context, c Claim) (*Hold, error) {
-	defer c.Member.arrive()
+	defer c.Member.Arrive()
 	if err := c.Check(); err != nil {
 		return nil, err
 	}

@@ -30,9 +30,9 @@ func NewParty(n int) []*PartyMember {
 	return members
 }
 
-// arrive says that the member has made its first join, or never will. It is safe to repeat,
+// Arrive says that the member has made its first join, or never will. It is safe to repeat,
 // and a nil member is fine.
-func (m *PartyMember) arrive() {
+func (m *PartyMember) Arrive() {
 	if m == nil {
 		return
 	}
@@ -45,11 +45,20 @@ func (m *PartyMember) arrive() {
 
 // awaitOthers arrives, and returns once all have or ctx has ended.
 func (m *PartyMember) awaitOthers(ctx context.Context) {
-	if m.arrive(); m == nil {
+	if m.Arrive(); m == nil {
 		return
 	}
 	select {
 	case <-m.party.complete:
 	case <-ctx.Done():
 	}
+}
+
+// LineLen returns about how many entries the hold's line had when the lease last listed it. It asks
+// no server. It tells a caller how large a party there may be room for, and no grant rests on it.
+func (h *Hold) LineLen() int {
+	ln := h.ticket.line
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	return ln.rules.Len()
 }

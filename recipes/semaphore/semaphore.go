@@ -46,10 +46,27 @@ func New(session coord.Session, path string, size int, opts ...coord.LockOption)
 // Acquire waits for n permits, up to 1,000, and takes all of them or none. ctx
 // bounds the wait, not the hold. Later callers wait behind it even if they need
 // fewer. The hold ends if any of its permits is lost.
+//
+// If holds are so short that permits lie idle behind a crowd, a session's callers for one
+// permit take those together. Such callers may then be served out of order.
 func (s *Semaphore) Acquire(ctx context.Context, n int) (coord.Hold, error) {
 	if err := s.check(n); err != nil {
 		return nil, err
 	}
+	if n > 1 {
+		defer announceLarge(ctx, s.site)()
+	} else if l := lobbyAt(s.site); l != nil && s.count == nil {
+		member, done := l.await(ctx)
+		defer done()
+		if member != nil {
+			return s.permit(s.size, member).Lock(ctx)
+		}
+	}
+	return s.passGate(ctx, n)
+}
+
+// passGate waits for the gate, and holds it until it has n permits.
+func (s *Semaphore) passGate(ctx context.Context, n int) (coord.Hold, error) {
 	steps := s.steps(n, s.size, coord.Mutex.Lock)
 	if s.count != nil {
 		steps = []recipe.Step{func(ctx context.Context) (coord.Hold, error) { return s.awaitFollowing(ctx, n) }}
@@ -58,7 +75,11 @@ func (s *Semaphore) Acquire(ctx context.Context, n int) (coord.Hold, error) {
 	if err != nil {
 		return nil, err
 	}
-	core.ReleaseInBackground(s.site.Core(), holds[0])
+	gate := holds[0].(*core.Hold)
+	if n == 1 && s.count == nil {
+		notePassage(s.site, passage{token: gate.Token(), queued: gate.LineLen(), idle: s.size - holds[1].(*core.Hold).LineLen()})
+	}
+	core.ReleaseInBackground(s.site.Core(), gate)
 	return coord.Combine(holds[1:]...)
 }
 
