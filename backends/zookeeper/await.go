@@ -74,7 +74,7 @@ func (a *awaiting) farAhead() []bool {
 	defer w.mu.Unlock()
 	far, others := make([]bool, len(a.entries)), 0
 	for i, e := range slices.Backward(a.entries) {
-		if path := a.topics[i].path; a.lease.joins[e.ID] == nil && w.entries[path] == nil && !w.deleted[path] {
+		if path := a.topics[i].path; a.lease.entries[e.ID] == nil && w.entries[path] == nil && !w.deleted[path] {
 			others++
 			far[i] = others > fewOthers
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/go-zookeeper/zk"
 
@@ -59,7 +60,7 @@ func (l *lease) createContainers(ctx context.Context, path string) error {
 // aclFor returns the ACL of a new container or signpost. Those that coord keeps for itself serve
 // all who use the namespace, whoever is the first. So they have their parent's ACL too.
 func (l *lease) aclFor(ctx context.Context, path string) ([]zk.ACL, error) {
-	if names.Level(l.full("/"+names.Reserved), path) < 0 {
+	if !l.isReserved(path) {
 		return l.acl(), nil
 	}
 	parent, _ := names.Split(path)
@@ -72,6 +73,19 @@ func (l *lease) aclFor(ctx context.Context, path string) ([]zk.ACL, error) {
 		return l.acl(), swap(err, driver.ErrDenied, nil)
 	}
 	return slices.Concat(l.acl(), unmarked(inherited)), nil
+}
+
+func (c *conn) isReserved(full string) bool {
+	rest, below := strings.CutPrefix(full[min(len(c.cfg.Namespace), len(full)):], "/"+names.Reserved)
+	return below && (rest == "" || rest[0] == '/')
+}
+
+// ancestor returns the node that is some levels above a path.
+func ancestor(path string, levels int) string {
+	for range levels {
+		path, _ = names.Split(path)
+	}
+	return path
 }
 
 func isEphemeral(stat *zk.Stat) bool {

@@ -2,7 +2,6 @@ package zookeeper
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -131,21 +130,20 @@ func (b *budget) recount(list func() ([]string, error)) ([]string, error) {
 }
 
 // create starts to make a node, within the budget if it is ephemeral.
-func (l *lease) create(ctx context.Context, b bulk, t *tap, req zk.CreateRequest, made *string) *call {
+func (l *lease) create(ctx context.Context, b bulk, req zk.CreateRequest, made *string) *call {
 	op := func() (err error) {
 		*made, err = l.client.Create(req.Path, notNull(req.Data), req.Flags, req.Acl)
 		return err
 	}
 	if req.Flags&zk.FlagEphemeral == 0 {
-		return l.start(ctx, b, t, op)
+		return l.start(ctx, b, nil, op)
 	}
 	size, c := costOfCreate(req.Path, req.Flags), newCall()
 	if err := l.reserve(ctx, size); err != nil {
-		t.giveUp()
 		c.finish(err)
 		return c
 	}
-	l.launch(ctx, b, t, op, func(err error) {
+	l.launch(ctx, b, nil, op, func(err error) {
 		l.budget.settle(size, *made, err)
 		c.finish(err)
 	})
@@ -219,23 +217,6 @@ func (l *lease) listEphemerals(ctx context.Context) ([]string, error) {
 	return paths, nil
 }
 
-// parseStrings reads a count, and that many strings with their lengths.
-func parseStrings(body []byte) ([]string, error) {
-	if len(body) < 4 {
-		return nil, errNotZooKeeper
-	}
-	var all []string
-	rest := body[4:]
-	for range int32(binary.BigEndian.Uint32(body)) {
-		text, ok := stringAt(rest)
-		if !ok {
-			return nil, errNotZooKeeper
-		}
-		all, rest = append(all, string(text)), rest[4+len(text):]
-	}
-	return all, nil
-}
-
 // Sweep looks once on each link but the first, since a restore breaks the connection.
 func (l *lease) Sweep(ctx context.Context) error {
 	k, err := l.awaitLink(ctx)
@@ -259,7 +240,7 @@ func (l *lease) removeStrays(ctx context.Context) error {
 		_, name := names.Split(path)
 		entry, isEntry := parseName(name)
 		l.mu.Lock()
-		known := l.joins[entry.id] != nil
+		known := l.entries[entry.id] != nil
 		l.mu.Unlock()
 		if isEntry && !known {
 			if err := l.deleteEntry(ctx, path); err != nil && !driverr.Answered(err) {
@@ -268,12 +249,4 @@ func (l *lease) removeStrays(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func (l *lease) deleteEntry(ctx context.Context, path string) error {
-	err := l.do(ctx, small, nil, func() error { return l.client.Delete(path, -1) })
-	if err == nil || errors.Is(err, driver.ErrNoNode) {
-		l.budget.free(path)
-	}
-	return err
 }

@@ -12,6 +12,7 @@ import (
 var (
 	errDisconnected  = fmt.Errorf("%w: the connection was lost", driver.ErrUnavailable)
 	errMarshalling   = errors.New("the server failed to read the request or to write its reply")
+	errTooLarge      = refused("the request is larger than 1 MiB")
 	errUnimplemented = refused("the server lacks an operation; container nodes need ZooKeeper 3.5")
 )
 
@@ -73,7 +74,7 @@ var named = []struct{ from, to error }{
 	{zk.ErrBadArguments, codes[-8]},
 	{zk.ErrNoServer, errDisconnected},
 	{zk.ErrInvalidPath, refused("invalid path")},
-	{zk.ErrShortBuffer, refused("the request is larger than 1 MiB")},
+	{zk.ErrShortBuffer, errTooLarge},
 }
 
 // errorOf returns the error for the code in a reply.

@@ -29,6 +29,7 @@ type lease struct {
 	traffic   *traffic
 	budget    *budget
 	examined  examined
+	forecast  forecast
 	abandoned sync.Map      // its keys are the calls of writes that were given up, and have yet to end
 	hello     handshake     // the first
 	patience  time.Duration // for each later connection
@@ -48,14 +49,15 @@ type lease struct {
 	first    *greeted // until the client has taken it
 	failures int
 	current  *link
+	lastZxid int64 // in the replies to trips
 
 	mu        sync.Mutex
 	link      *link // nil while disconnected
 	trouble   error
-	changes   wait.Changes               // of link and trouble
-	presented int                        // the latest of its links'
-	gone      bool                       // the session has ended, or is left to expire
-	joins     map[string]<-chan struct{} // by entry ID, the barrier of its latest create
+	changes   wait.Changes         // of link and trouble
+	presented int                  // the latest of its links'
+	gone      bool                 // the session has ended, or is left to expire
+	entries   map[string]*ownEntry // by ID
 }
 
 func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease, error) {
@@ -73,7 +75,7 @@ func (c *conn) OpenLease(ctx context.Context, notify func(error)) (driver.Lease,
 	l := &lease{
 		conn: c, notify: notify, traffic: newTraffic(), budget: newBudget(), hello: first.hello, first: first,
 		patience: patienceAfter(first), looking: make(wait.Slots, 1), looked: time.Now(),
-		joins: map[string]<-chan struct{}{},
+		entries: map[string]*ownEntry{},
 	}
 	l.calls, l.dialing = workers.New()
 	parked := make(chan struct{})

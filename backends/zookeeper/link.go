@@ -165,7 +165,7 @@ func (l *lease) redial(string, string, time.Duration) (net.Conn, error) {
 		k.fail(err)
 		cancel()
 	})
-	k.wire.covered, k.wire.sawZxid = k.watches.covers, l.history.saw
+	k.wire.covered, k.wire.sawZxid, k.wire.lastZxid = k.watches.covers, l.history.saw, l.lastZxid
 	l.current = k
 	return k.wire, nil
 }

@@ -42,6 +42,11 @@ func (l *lease) raiseACLVersion(ctx context.Context, path string, acl []zk.ACL) 
 	})
 }
 
+// isUntouchedContainer reports whether coord made a node as a container, and nobody has changed its data or its ACL.
+func (o outline) isUntouchedContainer() bool {
+	return o.has(containerMark) && o.Version == 0 && o.Aversion == 0 && o.DataLength == 0
+}
+
 func isMarked(stat *zk.Stat) bool { return stat.Aversion == 1 }
 
 // wasMadePersistent is isMarked for a node whose ACL may have been edited since, as in a rotation.

@@ -107,7 +107,7 @@ func (l *lease) Create(ctx context.Context, path string, req driver.CreateReques
 	var made string
 	create := func() error {
 		for range maxReapings {
-			err := l.awaitWrite(ctx, l.create(ctx, bulk(len(req.Data)), nil, node, &made))
+			err := l.awaitWrite(ctx, l.create(ctx, bulk(len(req.Data)), node, &made))
 			if !errors.Is(err, driver.ErrExists) || node.Flags != 0 {
 				return err
 			}

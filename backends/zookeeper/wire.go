@@ -2,7 +2,6 @@ package zookeeper
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/binary"
 	"io"
 	"math"
@@ -19,7 +18,7 @@ import (
 // the client hides or lacks:
 //
 //   - the granted timeout and the session's password, from the handshake;
-//   - a new entry's zxid, from the header of the reply to its create;
+//   - the requests of a trip, and the zxids in the headers of their replies;
 //   - word that a request has been written, so that another can follow it closely;
 //   - watches that the client does not know of, since it leaks those that it
 //     does know of and has a data race when it restores them;
@@ -29,16 +28,20 @@ import (
 
 const (
 	opCreate        = 1
+	opDelete        = 2
 	opExists        = 3
 	opGetData       = 4
+	opGetACL        = 6
 	opSync          = 9
 	opGetChildren2  = 12
 	opCheck         = 13
 	opMulti         = 14
+	opCreate2       = 15
 	opRemoveWatches = 18
 	opAuth          = 100
 	opGetEphemerals = 103
 	opAddWatch      = 106
+	opError         = math.MaxUint32      // -1
 	opClose         = math.MaxUint32 - 10 // -11
 
 	// The client's negative xids are -1 and -2, so ours lie below those.
@@ -61,7 +64,6 @@ type tap struct {
 	request
 	watch   bool   // set the request's watch flag
 	written func() // may be called more than once
-	zxid    uint64 // of the reply; the call's return publishes it
 }
 
 // giveUp frees those who wait for the request to be written. The tap may be nil.
@@ -138,7 +140,10 @@ type wire struct {
 	covered func(path string) bool // a recursive watch stands in for one on the path's data; may be nil
 	sawZxid func(uint64)           // is given that of each reply; may be nil
 	failed  func(error)
-	closed  chan struct{} // the server has confirmed closeSession
+	// lastZxid is the latest that the lease has seen behind the client's back. The handshake must
+	// name it, so that no server that lags behind it takes the session.
+	lastZxid int64
+	closed   chan struct{} // the server has confirmed closeSession
 
 	in      *bufio.Reader
 	unread  int // of the frame being read
@@ -147,9 +152,9 @@ type wire struct {
 	mu     sync.Mutex
 	sent   time.Time
 	tapped map[uint32]*tap // by xid
-	asked  map[uint32]func(body []byte, err error)
+	asked  map[uint32]func(reply)
 	asks   uint32
-	queued [][]byte // the frames of ask that have yet to be written
+	queued []byte // the frames of ask that have yet to be written
 
 	writing sync.Mutex // keeps those in order, and ahead of the client's later frames
 }
@@ -158,7 +163,7 @@ func newWire(socket net.Conn, ts *taps, shaken func(handshake) error, watched fu
 	return &wire{
 		Conn: socket, taps: ts, shaken: shaken, watched: watched, failed: failed,
 		closed: make(chan struct{}), in: bufio.NewReaderSize(socket, 32<<10),
-		tapped: map[uint32]*tap{}, asked: map[uint32]func([]byte, error){},
+		tapped: map[uint32]*tap{}, asked: map[uint32]func(reply){},
 	}
 }
 
@@ -166,16 +171,13 @@ func (w *wire) Write(frame []byte) (int, error) {
 	var tapped []*tap
 	w.mu.Lock()
 	if w.sent.IsZero() {
-		w.sent = time.Now()
+		w.sent, frame = time.Now(), withLastZxid(frame, w.lastZxid)
 	} else {
 		tapped = w.taps.on(frame)
 	}
 	for _, t := range tapped {
-		watch := t.watch && (t.op == opGetChildren2 || w.covered == nil || !w.covered(t.path))
-		if watch {
+		if t.watch && (t.op == opGetChildren2 || w.covered == nil || !w.covered(t.path)) {
 			frame = slices.Concat(frame[:len(frame)-1], []byte{1})
-		}
-		if watch || t.op == opCreate {
 			w.tapped[binary.BigEndian.Uint32(frame[4:])] = t
 		}
 	}
@@ -190,20 +192,30 @@ func (w *wire) Write(frame []byte) (int, error) {
 	return len(frame), nil // The client learns of a failure from its next read. Told here, it would answer the request twice.
 }
 
-// flush writes the queued frames, and then the given ones.
-func (w *wire) flush(frames ...[]byte) {
+// withLastZxid raises the zxid in a handshake, which follows the length and the protocol's version.
+func withLastZxid(frame []byte, zxid int64) []byte {
+	if zxid == 0 || int64(binary.BigEndian.Uint64(frame[8:])) >= zxid {
+		return frame
+	}
+	frame = slices.Clone(frame)
+	binary.BigEndian.PutUint64(frame[8:], uint64(zxid))
+	return frame
+}
+
+// flush writes the queued frames, and then the given one, which may be nil.
+func (w *wire) flush(frame []byte) {
 	w.writing.Lock()
 	defer w.writing.Unlock()
 	w.mu.Lock()
 	if len(w.queued) > 0 {
-		frames, w.queued = append(w.queued, frames...), nil
+		frame, w.queued = append(w.queued, frame...), nil
 	}
 	w.mu.Unlock()
-	for _, frame := range frames {
-		if _, err := w.Conn.Write(frame); err != nil {
-			w.failed(err)
-			return
-		}
+	if len(frame) == 0 {
+		return
+	}
+	if _, err := w.Conn.Write(frame); err != nil {
+		w.failed(err)
 	}
 }
 
@@ -265,9 +277,9 @@ func (w *wire) inspect() error {
 	if head[0] > 0x3f || size < replyHeaderLen {
 		return errNotZooKeeper
 	}
-	xid, code := binary.BigEndian.Uint32(head[4:]), int32(binary.BigEndian.Uint32(head[16:]))
+	xid, zxid, code := binary.BigEndian.Uint32(head[4:]), binary.BigEndian.Uint64(head[8:]), int32(binary.BigEndian.Uint32(head[16:]))
 	if w.sawZxid != nil {
-		w.sawZxid(binary.BigEndian.Uint64(head[8:]))
+		w.sawZxid(zxid)
 	}
 	w.mu.Lock()
 	t, answer := w.tapped[xid], w.asked[xid]
@@ -276,14 +288,12 @@ func (w *wire) inspect() error {
 	w.mu.Unlock()
 	switch {
 	case answer != nil:
-		frame, err := io.ReadAll(io.LimitReader(w.in, int64(size)))
-		if len(frame) < size {
-			return cmp.Or(err, io.ErrUnexpectedEOF)
+		frame := make([]byte, size)
+		if _, err := io.ReadFull(w.in, frame); err != nil {
+			return err
 		}
-		answer(frame[replyHeaderLen:], errorOf(code))
+		answer(reply{zxid, frame[replyHeaderLen:], errorOf(code)})
 		return nil
-	case t != nil && t.op == opCreate:
-		t.zxid = binary.BigEndian.Uint64(head[8:])
 	case t != nil && (code == 0 || t.op == opExists && code == codeNoNode):
 		w.watched(topic{t.path, t.op == opGetChildren2})
 	case xid == closeXid && code == 0 && !w.sessionClosed():
@@ -296,14 +306,25 @@ func (w *wire) inspect() error {
 // ask sends a request that the client has no call for, ahead of the client's next. It does not wait
 // for a stalled connection. Answer must not block, and is not called if the connection ends first.
 func (w *wire) ask(op uint32, body []byte, answer func(body []byte, err error)) {
+	w.askAll(requestFrame(0, op, body), func(r reply) { answer(r.body, r.err) })
+}
+
+// askAll is ask for whole frames. It takes them over, and gives each an xid.
+func (w *wire) askAll(frames []byte, answer func(reply)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.asks++
-	xid := ownXids + w.asks%(1<<30)
-	w.asked[xid] = answer
-	if w.queued = append(w.queued, requestFrame(xid, op, body)); len(w.queued) == 1 {
-		go w.flush() // It ends with the connection at the latest.
+	for rest := frames; len(rest) > 0; rest = rest[4+binary.BigEndian.Uint32(rest):] {
+		w.asks++
+		xid := ownXids + w.asks%(1<<30)
+		binary.BigEndian.PutUint32(rest[4:], xid)
+		w.asked[xid] = answer
 	}
+	if len(w.queued) > 0 {
+		w.queued = append(w.queued, frames...)
+		return
+	}
+	w.queued = frames
+	go w.flush(nil) // It ends with the connection at the latest.
 }
 
 func (w *wire) sessionClosed() bool { return wait.Closed(w.closed) }

@@ -1,0 +1,145 @@
+package zookeeper
+
+import (
+	"context"
+	"slices"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/driverr"
+)
+
+const (
+	// batchBytes is the size that a batch aims at, and maxBatchBytes is what it may reach. The
+	// server's log of a transaction is larger than the request, and has the same limit.
+	batchBytes    = 256 << 10
+	maxBatchBytes = maxRequest / 2
+	// editBytes is a guess at what an edit has beside its parent's path: an entry's name and an ACL.
+	editBytes = 256
+)
+
+func (l *lease) BatchLimit(call driver.LineCall) int {
+	dir, g := l.full(call.Path), l.forecast.guess(call.Path)
+	limit := batchBytes / ((g.quiet + 1) * (len(dir) + editBytes))
+	if call.Leave != nil {
+		if isLatch(*call.Leave) { // It may have to shed a pin.
+			return 0
+		}
+		if containers, _ := l.removable(call.Path, call.Leave.ID); containers == 0 {
+			return limit
+		}
+	} else if l.isReserved(dir) || l.long.Crowded(dir) || l.history.Err() != nil {
+		return 0
+	} else if len(call.Join.Data) > editBytes {
+		limit = min(limit, batchBytes/len(call.Join.Data))
+	}
+	return min(limit, g.members)
+}
+
+// A batch is one transaction, and a listing for each line that it expects to exist already.
+type batch struct {
+	*lease
+	edits    []edit
+	joins    []*joining // by call, and nil for a leave
+	removals []string   // by call, the path of an entry that leaves
+	cost     int        // of the new entries
+}
+
+// Batch goes by the forecast alone. If any guess is wrong, each call finds out the truth by itself.
+func (l *lease) Batch(ctx context.Context, calls []driver.LineCall) ([]driver.LineResult, error) {
+	b := &batch{lease: l, joins: make([]*joining, len(calls)), removals: make([]string, len(calls))}
+	err := b.plan(calls)
+	if err == nil {
+		err = b.apply(ctx)
+	}
+	results := make([]driver.LineResult, len(calls))
+	for i, call := range calls {
+		if j := b.joins[i]; j != nil {
+			results[i].Line, results[i].Err = j.finish(ctx, err)
+		} else if err == nil {
+			l.budget.free(b.removals[i])
+			results[i].Err = l.left(call.Leave.ID, nil)
+		}
+	}
+	switch {
+	case driverr.Answered(err):
+		return nil, driver.ErrSendAlone
+	case err != nil:
+		return nil, err
+	}
+	return results, nil
+}
+
+// plan turns the calls into edits. It fails if one of them needs more than that.
+func (b *batch) plan(calls []driver.LineCall) error {
+	entryACL, containerACL := encodeACL(b.ownACL()), b.containerACL()
+	b.edits = make([]edit, 0, 2*len(calls))
+	planned := make(map[string]bool, len(calls)) // the new containers, which nested paths share
+	for i, call := range calls {
+		if call.Leave != nil {
+			containers, own := b.removable(call.Path, call.Leave.ID)
+			if !own || call.Leave.Name == "" || isLatch(*call.Leave) {
+				return driver.ErrSendAlone
+			}
+			b.removals[i] = b.full(call.Path) + "/" + call.Leave.Name
+			b.edits = appendRemoval(b.edits, b.removals[i], containers)
+			continue
+		}
+		j, err := b.beginJoin(call.Path, *call.Join, true, entryACL)
+		if b.joins[i] = j; err != nil || b.isReserved(j.dir) {
+			return driver.ErrSendAlone
+		}
+		j.made = b.forecast.guess(j.path).missing
+		for level := j.made - 1; level >= 0; level-- {
+			if path := ancestor(j.dir, level); !planned[path] {
+				planned[path] = true
+				b.edits = append(b.edits, createContainer(path, containerACL))
+			}
+		}
+		b.edits, b.cost, j.removable = append(b.edits, j.create), b.cost+j.cost(), j.made
+	}
+	return nil
+}
+
+// apply makes the trip, and gives each join its answers.
+func (b *batch) apply(ctx context.Context) (err error) {
+	size, joins := 0, slices.DeleteFunc(slices.Clone(b.joins), func(j *joining) bool { return j == nil })
+	for _, e := range b.edits {
+		size += e.size()
+	}
+	mayJoin := len(joins) == 0 || b.ensembles.Err() == nil && b.history.Err() == nil
+	if size > maxBatchBytes || !mayJoin || !b.budget.reserve(b.cost, b.maxEphemeral) {
+		return driver.ErrSendAlone
+	}
+	defer func() {
+		for _, j := range joins {
+			b.budget.settle(j.cost(), j.entry, err)
+		}
+	}()
+
+	t := &trip{frames: make([]byte, 0, size), entries: make([]*ownEntry, len(joins))}
+	t.write(b.edits)
+	for i, j := range joins {
+		if t.entries[i] = j.own; j.made == 0 {
+			t.list(j.dir)
+		}
+	}
+	if err := b.send(ctx, t); err != nil {
+		return err
+	}
+	r := t.next(ctx)
+	entries, err := r.outcome(b.edits)
+	if err != nil {
+		return b.end(ctx, t, err)
+	}
+	listed := 0
+	for i, j := range joins {
+		if j.entry, j.token = entries[i], r.zxid; j.made == 0 {
+			listed += j.takeListing(t.next(ctx))
+		}
+		j.learn()
+	}
+	if listed > 0 {
+		b.traffic.sawReply(listed)
+	}
+	return b.end(ctx, t, nil)
+}
