@@ -19,7 +19,7 @@ func TestAbilities(t *testing.T) {
 		nodes = lines | port.HasAdder | port.HasNodes | port.HasTransactor | port.HasFeeder | port.HasCopier
 
 		inMemory   = nodes | port.HasCreationChecker | port.HasNodeLocker | port.HasChildFeeder
-		zookeeper  = nodes | port.HasLeaseChecker | port.HasChildFeeder | port.HasSweeper | port.HasScaffolder
+		zookeeper  = nodes | port.HasLeaseChecker | port.HasChildFeeder | port.HasSweeper | port.HasScaffolder | port.HasBatcher
 		etcd       = inMemory | port.HasBatcher | port.HasSweeper | port.HasForgetful | port.HasSnapshotFeeder
 		consul     = nodes | port.HasCreationChecker | port.HasNodeLocker | port.HasSweeper | port.HasForgetful | port.HasBatcher
 		postgres   = inMemory | port.HasLeaseChecker | port.HasSweeper | port.HasForgetful | port.HasReaper
