@@ -24,7 +24,7 @@ func (l *lease) BatchLimit(call driver.LineCall) int {
 		if isLatch(*call.Leave) { // It may have to shed a pin.
 			return 0
 		}
-		if containers, _ := l.removable(call.Path, call.Leave.ID); containers == 0 {
+		if g.quiet == 0 || !l.hasContainers(call.Leave.ID) {
 			return limit
 		}
 	} else if l.isReserved(dir) || l.long.Crowded(dir) || l.history.Err() != nil {
@@ -35,7 +35,7 @@ func (l *lease) BatchLimit(call driver.LineCall) int {
 	return min(limit, g.members)
 }
 
-// A batch is one transaction, and a listing for each line that it expects to exist already.
+// A batch is one transaction, and the reads of its joins.
 type batch struct {
 	*lease
 	edits    []edit
@@ -73,10 +73,9 @@ func (l *lease) Batch(ctx context.Context, calls []driver.LineCall) ([]driver.Li
 func (b *batch) plan(calls []driver.LineCall) error {
 	entryACL, containerACL := encodeACL(b.ownACL()), b.containerACL()
 	b.edits = make([]edit, 0, 2*len(calls))
-	planned := make(map[string]bool, len(calls)) // the new containers, which nested paths share
 	for i, call := range calls {
 		if call.Leave != nil {
-			containers, own := b.removable(call.Path, call.Leave.ID)
+			containers, own := b.depart(call.Leave.ID)
 			if !own || call.Leave.Name == "" || isLatch(*call.Leave) {
 				return driver.ErrSendAlone
 			}
@@ -88,14 +87,7 @@ func (b *batch) plan(calls []driver.LineCall) error {
 		if b.joins[i] = j; err != nil || b.isReserved(j.dir) {
 			return driver.ErrSendAlone
 		}
-		j.made = b.forecast.guess(j.path).missing
-		for level := j.made - 1; level >= 0; level-- {
-			if path := ancestor(j.dir, level); !planned[path] {
-				planned[path] = true
-				b.edits = append(b.edits, createContainer(path, containerACL))
-			}
-		}
-		b.edits, b.cost, j.removable = append(b.edits, j.create), b.cost+j.cost(), j.made
+		b.edits, b.cost = j.appendCreates(b.edits, j.guess.missing, containerACL), b.cost+j.cost()
 	}
 	return nil
 }
@@ -119,9 +111,8 @@ func (b *batch) apply(ctx context.Context) (err error) {
 	t := &trip{frames: make([]byte, 0, size), entries: make([]*ownEntry, len(joins))}
 	t.write(b.edits)
 	for i, j := range joins {
-		if t.entries[i] = j.own; j.made == 0 {
-			t.list(j.dir)
-		}
+		t.entries[i] = j.own
+		j.addReads(t, j.firstChoice())
 	}
 	if err := b.send(ctx, t); err != nil {
 		return err
@@ -131,15 +122,10 @@ func (b *batch) apply(ctx context.Context) (err error) {
 	if err != nil {
 		return b.end(ctx, t, err)
 	}
-	listed := 0
 	for i, j := range joins {
-		if j.entry, j.token = entries[i], r.zxid; j.made == 0 {
-			listed += j.takeListing(t.next(ctx))
-		}
+		j.succeed(entries[i], r.zxid, j.guess.missing)
+		j.takeReads(ctx, t, j.firstChoice())
 		j.learn()
-	}
-	if listed > 0 {
-		b.traffic.sawReply(listed)
 	}
 	return b.end(ctx, t, nil)
 }

@@ -26,12 +26,13 @@ const (
 // A forecast learns from a lease's joins. A busy node is likely to exist, and is never removed.
 // The nodes of a path that lie below its last busy node are quiet.
 type forecast struct {
-	mu    sync.Mutex
-	joins int               // in this window
-	uses  map[string]int    // the same, by node
-	busy  map[string]*trend // of the quiet paths below each
-	root  trend             // of the paths that have no busy node
-	again trend             // of the paths that are busy themselves
+	mu        sync.Mutex
+	occupants map[string]int    // by node, the lease's entries at or below it
+	joins     int               // in this window
+	uses      map[string]int    // the same, by node
+	busy      map[string]*trend // of the quiet paths below each
+	root      trend             // of the paths that have no busy node
+	again     trend             // of the paths that are busy themselves
 }
 
 // A trend is what the latest joins have found on a family of paths, such as all below /orders.
@@ -45,8 +46,10 @@ const allStanding = math.MaxInt
 
 // A guess is about one path.
 type guess struct {
-	quiet   int // its quiet nodes
-	missing int // how many of its last nodes are likely not to exist
+	quiet   int  // its quiet nodes
+	vacant  int  // the last of those, which have no entry of the lease at or below them
+	shared  bool // the other quiet nodes may be containers that the lease has made
+	missing int  // how many of its last nodes are likely not to exist
 	sure    bool
 	members int // how many calls with such a guess a batch can bear
 }
@@ -69,31 +72,67 @@ func (f *forecast) locate(path string) (_ *trend, quiet int) {
 func (f *forecast) guess(path string) guess {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	return f.guessLocked(path)
+}
+
+func (f *forecast) guessLocked(path string) guess {
 	t, quiet := f.locate(path)
-	g := guess{quiet: quiet, missing: max(quiet-t.standing, 0), members: math.MaxInt}
+	g := guess{quiet: quiet, members: math.MaxInt}
+	for ; g.vacant < quiet && f.occupants[path] == 0; path, _ = names.Split(path) {
+		g.vacant++
+	}
+	g.missing = min(max(quiet-t.standing, 0), g.vacant)
+	g.shared = g.vacant < quiet-t.standing
+	// Where paths exist, a second choice would slow down every join to speed up the odd one.
+	g.sure = t.right >= sureAfter || t.standing == allStanding || quiet == 0 && !t.erred
 	if t.erred {
 		g.members = t.right / rightPerMember
 	}
-	// Where paths exist, a second choice would slow down every join to speed up the odd one.
-	g.sure = t.right >= sureAfter || t.standing == allStanding || quiet == 0 && !t.erred
 	return g
 }
 
-// joined takes in a join that has made some containers, or has found a line in a container that it may remove.
-func (f *forecast) joined(path string, made int, contended bool) {
+// enter guesses for a join, and counts its entry from then on. So nested paths in one batch make each node once.
+func (f *forecast) enter(path string) guess {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	switch t, quiet := f.locate(path); {
-	case contended, quiet == 0 && made > 0:
-		t.err()
-	case quiet == 0:
-		t.right++
-	case made == 0:
-		t.found(allStanding)
-	default:
-		t.found(max(quiet-made, 0))
+	if f.occupants == nil {
+		f.occupants, f.uses, f.busy = map[string]int{}, map[string]int{}, map[string]*trend{}
 	}
+	g := f.guessLocked(path)
+	for ; path != "/"; path, _ = names.Split(path) {
+		f.occupants[path]++
+	}
+	return g
+}
+
+// vacate undoes enter.
+func (f *forecast) vacate(path string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for ; path != "/"; path, _ = names.Split(path) {
+		if f.occupants[path]--; f.occupants[path] == 0 {
+			delete(f.occupants, path)
+		}
+	}
+}
+
+// joined takes in a join that has made some containers. A contended one has found a container that is about to go.
+func (f *forecast) joined(path string, g guess, made int, contended bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	t, quiet := f.locate(path)
 	f.count(path)
+	switch {
+	case made == g.missing, made > g.quiet && g.missing > 0 && g.missing == g.quiet: // A busy ancestor is seldom missing twice.
+		t.right++
+		return
+	case contended, quiet == 0:
+	case made == 0:
+		t.standing = allStanding
+	default:
+		t.standing = max(quiet-made, 0)
+	}
+	t.err()
 }
 
 // kept takes in a leave that could not remove its containers.
@@ -106,20 +145,8 @@ func (f *forecast) kept(path string) {
 
 func (t *trend) err() { t.right, t.erred = 0, true }
 
-func (t *trend) found(standing int) {
-	if standing == t.standing {
-		t.right++
-		return
-	}
-	t.standing = standing
-	t.err()
-}
-
 // count notes a use of each node of a path. The caller holds f.mu.
 func (f *forecast) count(path string) {
-	if f.uses == nil {
-		f.uses, f.busy = map[string]int{}, map[string]*trend{}
-	}
 	for ; path != "/"; path, _ = names.Split(path) {
 		if f.uses[path]++; f.uses[path] == busyAfter && f.busy[path] == nil {
 			f.busy[path] = new(trend)

@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"slices"
 	"strings"
@@ -194,6 +196,40 @@ func FuzzOriginal(f *testing.F) {
 		}
 		if got := parseOriginal([]zk.ACL{{Scheme: originalScheme, ID: user}}); got != nil && !strings.HasPrefix(user, originalPrefix) {
 			t.Errorf("the user %q is read as %q", user, got)
+		}
+	})
+}
+
+// A reply that is taken for a success must name each new entry.
+func FuzzOutcome(f *testing.F) {
+	part := func(op uint32) []byte { return append(appendInts(nil, op), 0, 0, 0, 0, 0) }
+	made := slices.Concat(appendString(part(opCreate2), "/a"), make([]byte, statLen), appendString(part(opCreate), "/a/b"), part(opDelete))
+	failed := slices.Concat(appendInts(part(opError), 0), appendInts(part(opError), math.MaxUint32-109), appendInts(part(opError), math.MaxUint32-1))
+	edits := []edit{{op: opCreate, flags: zk.FlagContainer}, {op: opCreate, flags: zk.FlagEphemeralSequential}, {op: opDelete}}
+	if entries, err := (reply{body: made}).outcome(edits); err != nil || !slices.Equal(entries, []string{"/a/b"}) {
+		f.Errorf("a success is read as %q and %v", entries, err)
+	}
+	if _, err := (reply{body: failed}).outcome(edits); !errors.Is(err, driver.ErrExists) {
+		f.Errorf("a failure is read as %v", err)
+	}
+	f.Add(made)
+	f.Add(made[:len(made)-1])
+	f.Add(failed)
+	f.Fuzz(func(t *testing.T, body []byte) {
+		for _, edits := range [][]edit{edits, edits[1:2]} {
+			if entries, err := (reply{body: body}).outcome(edits); err == nil && (len(entries) != 1 || !bytes.Contains(body, []byte(entries[0]))) {
+				t.Errorf("%x is read as %q", body, entries)
+			}
+		}
+	})
+}
+
+func FuzzParseOutline(f *testing.F) {
+	f.Add(append(encodeACL(marked(zk.WorldACL(zk.PermAll), containerMark)), make([]byte, statLen)...))
+	f.Add([]byte{0x7f, 0xff, 0xff, 0xff, 0, 0, 0, 9, 0xff, 0xff, 0xff, 0xff})
+	f.Fuzz(func(t *testing.T, body []byte) {
+		if node, err := parseOutline(body); err == nil && !bytes.HasPrefix(body[4:], encodeACL(node.acl)[4:]) {
+			t.Errorf("%x is read as %v", body, node.acl)
 		}
 	})
 }

@@ -15,13 +15,6 @@ import (
 	"github.com/coord/coord/internal/names"
 )
 
-// An ownEntry stands for an entry of the lease, from before its join is sent until it has left.
-type ownEntry struct {
-	id string
-	// removable is how many containers may go with the entry, from its parent up. Guarded by the lease's mutex.
-	removable int
-}
-
 // A joining is one join, alone or in a batch.
 type joining struct {
 	*lease
@@ -29,6 +22,7 @@ type joining struct {
 	req       driver.JoinRequest
 	whole     bool // the caller wants the whole line
 	own       *ownEntry
+	guess     guess
 	create    edit // of the entry
 
 	// Set by the server's answers.
@@ -79,11 +73,7 @@ func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, w
 // findJoined lists the line behind any earlier create of an entry. A create that is still to be sent
 // never will be. One that went out on an older connection has been served by then, or never will be.
 func (l *lease) findJoined(ctx context.Context, dir, id string) ([]driver.Entry, int, error) {
-	l.mu.Lock()
-	if earlier := l.entries[id]; earlier != nil {
-		l.entries[id] = &ownEntry{id, earlier.removable}
-	}
-	l.mu.Unlock()
+	l.overtake(id)
 	line, err := l.list(ctx, dir)
 	return line, indexOf(line, id), err
 }
@@ -94,15 +84,13 @@ func (l *lease) beginJoin(path string, req driver.JoinRequest, whole bool, acl [
 	if !ok {
 		return nil, fmt.Errorf("%w: entries of the kind %q", errors.ErrUnsupported, req.Kind)
 	}
-	j := &joining{lease: l, path: path, dir: l.full(path), req: req, whole: whole, own: &ownEntry{id: req.ID}}
+	j := &joining{lease: l, path: path, dir: l.full(path), req: req, whole: whole}
 	j.create = edit{op: opCreate, path: j.dir + "/" + name, data: req.Data, acl: acl, flags: zk.FlagEphemeralSequential}
 	if req.Beside != nil {
 		writer, _ := parseName(req.Beside.Name)
 		j.create.path, j.create.flags = fmt.Sprintf("%s%010d", j.create.path, writer.sequence), zk.FlagEphemeral
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.entries[req.ID] = j.own
+	j.own, j.guess = l.enter(req.ID, path)
 	return j, nil
 }
 
@@ -110,8 +98,16 @@ func (j *joining) cost() int { return costOfCreate(j.create.path, j.create.flags
 
 func (c *conn) containerACL() []byte { return encodeACL(marked(c.acl(), containerMark)) }
 
-func createContainer(path string, acl []byte) edit {
-	return edit{op: opCreate, path: path, acl: acl, flags: zk.FlagContainer}
+// appendCreates adds the creates of the entry's last ancestors, and then of the entry.
+func (j *joining) appendCreates(edits []edit, missing int, containerACL []byte) []edit {
+	for level := missing - 1; level >= 0; level-- {
+		edits = append(edits, edit{op: opCreate, path: ancestor(j.dir, level), acl: containerACL, flags: zk.FlagContainer})
+	}
+	return append(edits, j.create)
+}
+
+func (j *joining) succeed(entry string, zxid uint64, made int) {
+	j.entry, j.token, j.made, j.removable = entry, zxid, made, made
 }
 
 // choices are the numbers of missing nodes that one trip provides for, with a write for each. Once
@@ -119,6 +115,15 @@ func createContainer(path string, acl []byte) edit {
 type choices struct {
 	least, most int
 	inspected   int // how many nodes are looked at, from the entry's parent up, to see if they are removable
+}
+
+// firstChoice goes by the guess alone.
+func (j *joining) firstChoice() choices {
+	c := choices{least: j.guess.missing, most: j.guess.missing}
+	if j.guess.shared {
+		c.inspected = j.guess.quiet
+	}
+	return c
 }
 
 // createAlone makes the entry and its missing ancestors.
@@ -129,11 +134,10 @@ func (j *joining) createAlone(ctx context.Context) error {
 	case j.isReserved(j.dir): // Each container there needs the ACL of its parent.
 		return j.inContainer(ctx, j.dir, func() error { return j.attempt(ctx, choices{}) })
 	}
-	g := j.forecast.guess(j.path)
-	unsure := choices{most: max(g.quiet, 1), inspected: g.quiet}
+	unsure := choices{most: max(j.guess.quiet, 1), inspected: j.guess.quiet}
 	c := unsure
-	if g.sure {
-		c = choices{least: g.missing, most: g.missing}
+	if j.guess.sure {
+		c = j.firstChoice()
 	}
 	for range maxReapings {
 		switch err := j.attempt(ctx, c); {
@@ -151,29 +155,20 @@ func (j *joining) createAlone(ctx context.Context) error {
 	return errReaped(j.dir)
 }
 
-func (j *joining) learn() { j.forecast.joined(j.path, j.made, j.made == 0 && j.removable > 0) }
+func (j *joining) learn() { j.forecast.joined(j.path, j.guess, j.made, j.made == 0 && j.removable > 0) }
 
 // attempt makes one trip. It returns ErrNoNode or ErrExists if none of the choices was right.
 func (j *joining) attempt(ctx context.Context, c choices) (err error) {
-	edits := make([]edit, c.most+1) // Each write is a tail of these.
-	edits[c.most] = j.create
+	var containerACL []byte
 	if c.most > 0 {
-		acl := j.containerACL()
-		for level := range c.most {
-			edits[c.most-1-level] = createContainer(ancestor(j.dir, level), acl)
-		}
+		containerACL = j.containerACL()
 	}
+	edits := j.appendCreates(make([]edit, 0, c.most+1), c.most, containerACL) // Each write is a tail of these.
 	t := &trip{frames: make([]byte, 0, 512), entries: []*ownEntry{j.own}}
 	for missing := c.least; missing <= c.most; missing++ {
 		t.write(edits[c.most-missing:])
 	}
-	lists := j.whole && c.least == 0
-	if lists {
-		t.list(j.dir)
-	}
-	for level := range c.inspected {
-		t.getACL(ancestor(j.dir, level))
-	}
+	j.addReads(t, c)
 
 	if err := j.reserve(ctx, j.cost()); err != nil {
 		return err
@@ -185,13 +180,8 @@ func (j *joining) attempt(ctx context.Context, c choices) (err error) {
 	if err := j.awaitWrites(ctx, t, c, edits); err != nil {
 		return j.end(ctx, t, err)
 	}
-	if lists {
-		j.traffic.sawReply(j.takeListing(t.next(ctx)))
-	}
-	j.inspect(ctx, t, c.inspected)
-	if j.listErr = j.end(ctx, t, j.listErr); j.made > 0 {
-		j.listErr = nil // It needs no listing.
-	}
+	j.takeReads(ctx, t, c)
+	j.listErr = j.end(ctx, t, j.listErr)
 	return nil
 }
 
@@ -202,7 +192,7 @@ func (j *joining) awaitWrites(ctx context.Context, t *trip, c choices, edits []e
 		r := t.next(ctx)
 		switch entries, err := r.outcome(edits[c.most-missing:]); {
 		case err == nil:
-			j.entry, j.token, j.made, j.removable = entries[0], r.zxid, missing, missing
+			j.succeed(entries[0], r.zxid, missing)
 		case driverr.InDoubt(err):
 			doubt = err
 		case nearest == nil || errors.Is(nearest, driver.ErrNoNode):
@@ -215,32 +205,49 @@ func (j *joining) awaitWrites(ctx context.Context, t *trip, c choices, edits []e
 	return nil
 }
 
-// takeListing returns the size of the reply.
-func (j *joining) takeListing(r reply) int {
+func (j *joining) lists(c choices) bool { return j.whole && c.least == 0 }
+
+// addReads adds the requests that go behind the writes.
+func (j *joining) addReads(t *trip, c choices) {
+	if j.lists(c) {
+		t.list(j.dir)
+	}
+	for level := c.least; level < c.inspected; level++ {
+		t.getACL(ancestor(j.dir, level))
+	}
+}
+
+// takeReads takes their replies, once the entry has been made.
+func (j *joining) takeReads(ctx context.Context, t *trip, c choices) {
+	if j.lists(c) {
+		j.takeListing(t.next(ctx))
+	}
+	for level := c.least; level < c.inspected; level++ {
+		if r := t.next(ctx); level == j.removable && r.err == nil && j.mayRemove(level, r.body) {
+			j.removable++
+		}
+	}
+}
+
+func (j *joining) takeListing(r reply) {
+	if j.made > 0 {
+		return
+	}
 	if j.listErr = r.err; r.err == nil {
 		j.children, j.listErr = parseStrings(r.body)
 		j.long.Listed(j.dir, len(j.children))
 	}
-	return len(r.body)
 }
 
-// inspect finds the containers that other joins have made, and that this entry may take along if it is
-// the last. Such a container must never have been empty. Otherwise the reaper may have listed its path,
-// and would delete a node that somebody makes there after the container has gone.
-func (j *joining) inspect(ctx context.Context, t *trip, levels int) {
-	for level := range levels {
-		r := t.next(ctx)
-		if level != j.removable || r.err != nil {
-			continue
-		}
-		node, err := parseOutline(r.body)
-		if err != nil || !node.isUntouchedContainer() {
-			continue
-		}
-		if lostNoChild := node.Cversion == node.NumChildren; lostNoChild || level == 0 && slices.ContainsFunc(j.children, isFirstChild) {
-			j.removable++
-		}
+// mayRemove judges a node that this join has not made. It must be a container that has never been
+// empty. Otherwise the reaper may have listed its path, and would delete whatever node came there next.
+func (j *joining) mayRemove(level int, outline []byte) bool {
+	node, err := parseOutline(outline)
+	if err != nil || !node.isUntouchedContainer() {
+		return false
 	}
+	hasLostNoChild := node.Cversion == node.NumChildren
+	return hasLostNoChild || level == 0 && slices.ContainsFunc(j.children, isFirstChild)
 }
 
 func isFirstChild(name string) bool {
@@ -259,7 +266,7 @@ func (j *joining) finish(ctx context.Context, err error) ([]driver.Entry, error)
 	case err == nil && mayRemoveContainers(j.req.Kind):
 		j.own.removable = j.removable
 	case err != nil && j.req.Try == 0 && !driverr.InDoubt(err) && j.entries[j.req.ID] == j.own:
-		delete(j.entries, j.req.ID)
+		j.forget(j.req.ID)
 	}
 	j.mu.Unlock()
 	if err != nil {

@@ -29,7 +29,7 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
 		}
 		e = line[own]
 	}
-	containers, own := l.removable(path, e.ID)
+	containers, own := l.depart(e.ID)
 	switch {
 	case !own: // The server would delete another session's entry too.
 		return driver.ErrNoEntry
@@ -46,30 +46,6 @@ func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
 func isLatch(e driver.Entry) bool {
 	c, _ := parseName(e.Name)
 	return c.marker == markerOf(driver.Latch)
-}
-
-// removable returns how many containers an entry should take along, and whether it is the lease's.
-func (l *lease) removable(path, id string) (containers int, own bool) {
-	l.mu.Lock()
-	e := l.entries[id]
-	if e != nil {
-		containers = e.removable
-	}
-	l.mu.Unlock()
-	if containers > 0 {
-		containers = min(containers, l.forecast.guess(path).quiet)
-	}
-	return containers, e != nil
-}
-
-// left turns the outcome of an entry's delete into that of the leave.
-func (l *lease) left(id string, err error) error {
-	if err = swap(err, driver.ErrNoNode, driver.ErrNoEntry); err == nil || errors.Is(err, driver.ErrNoEntry) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.entries, id)
-	}
-	return err
 }
 
 // appendRemoval adds the deletes of an entry and of the containers above it. They fail

@@ -24,6 +24,7 @@ type trip struct {
 	link      *link
 	replies   chan reply
 	taken     int   // of the replies
+	received  int   // bytes in those
 	cutOff    error // why no more are taken
 	presented int
 	makeRoom  func()
@@ -105,7 +106,7 @@ func (t *trip) next(ctx context.Context) reply {
 	if t.cutOff == nil {
 		select {
 		case r := <-t.replies:
-			t.taken++
+			t.taken, t.received = t.taken+1, t.received+len(r.body)
 			return r
 		case <-t.link.dead:
 			t.cutOff = errUnanswered
@@ -119,6 +120,9 @@ func (t *trip) next(ctx context.Context) reply {
 // end frees a trip's room once its last reply is in. It takes the error of the trip's
 // call, and returns it, unless a new password calls for another try.
 func (l *lease) end(ctx context.Context, t *trip, err error) error {
+	if t.weight == largeReply {
+		l.traffic.sawReply(t.received)
+	}
 	due := t.requests - t.taken - len(t.replies)
 	if due == 0 || !l.calls.Go(t.outwait) {
 		t.makeRoom()

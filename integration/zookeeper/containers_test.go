@@ -95,13 +95,13 @@ func TestANodeBelowAContainerIsKept(t *testing.T) {
 	s.wantKept(session.Nodes(), "/jobs/nightly/state")
 }
 
-// The lock is released just before the write, so the reaper may come first.
+// The container is emptied just before the write, so the reaper may come first.
 func TestAWriteToAnEmptiedContainerIsKeptOrFails(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testserver.Shared(t, testserver.ZooKeeper))
 	session := s.Open()
 	s.Eventually("a write that comes first", func() bool {
-		s.Must(s.Lock(session, "/lock").Release())
+		s.lockAndClose("/lock")
 		_, err := session.Nodes().Set(s.Ctx, "/lock", []byte("kept"))
 		if !errors.Is(err, coord.ErrNoNode) && !errors.Is(err, coord.ErrUnknownOutcome) {
 			s.Must(err)

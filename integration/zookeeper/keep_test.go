@@ -116,11 +116,11 @@ func TestANodeThatCreateFindsIsKept(t *testing.T) {
 // On this server the reaper never comes first.
 func TestAnEmptiedContainerIsMadePersistent(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testserver.New(t, testserver.ZooKeeper, testserver.Options{Args: []string{"-Dznode.container.checkIntervalMs=3600000"}}))
+	s := newScene(t, withoutReaper(t))
 	session, client := s.Open(), s.ZooKeeperClient()
 	nodes := session.Nodes()
 	for _, path := range []string{"/set", "/found", "/set", "/found"} {
-		s.Must(s.Lock(session, path).Release())
+		s.lockAndClose(path)
 	}
 	s.Must(fixture.ErrOf(client.Set(s.Namespace+"/set", []byte("first"), 0)))
 	s.set(nodes, "/set", coord.IfVersion(1))

@@ -169,10 +169,10 @@ func (c container) awaitKeptWithoutPin() {
 // listedForReaping returns some empty containers, once the reaper has begun to delete them.
 func (s scene) listedForReaping(session coord.Session) (paths []string) {
 	s.Helper()
-	var holds []coord.Hold
+	holder := s.Open()
 	for i := range 12 {
 		paths = append(paths, fmt.Sprint("/order-", i))
-		holds = append(holds, s.Lock(session, paths[i]))
+		s.Lock(holder, paths[i])
 	}
 	reaped := func(path string) bool {
 		there, err := session.Nodes().Exists(s.Ctx, path)
@@ -180,11 +180,9 @@ func (s scene) listedForReaping(session coord.Session) (paths []string) {
 		return !there
 	}
 	// The reaper pauses after each delete, so its next list has all that are emptied meanwhile.
-	s.Must(s.Lock(session, "/first").Release())
+	s.lockAndClose("/first")
 	s.Eventually("the reaper's pause", func() bool { return reaped("/first") })
-	for _, hold := range holds {
-		s.Must(hold.Release())
-	}
+	s.Must(holder.Close())
 	s.Eventually("the reaper to begin", func() bool { return slices.ContainsFunc(paths, reaped) })
 	return slices.DeleteFunc(paths, reaped)
 }
