@@ -35,7 +35,7 @@ func (t *trip) add(op uint32, appendBody func([]byte) []byte) {
 	start := len(t.frames)
 	t.frames = appendBody(appendInts(t.frames, 0, 0, op)) // The wire gives it an xid.
 	size := len(t.frames) - start
-	binary.BigEndian.PutUint32(t.frames[start:], uint32(size-4)) //nolint:gosec // One that overflows is too large.
+	binary.BigEndian.PutUint32(t.frames[start:], uint32(size-4))
 	t.requests++
 	t.tooLarge = t.tooLarge || size > maxRequest
 	if t.weight != largeReply {
@@ -94,7 +94,7 @@ func (l *lease) enqueue(t *trip) error {
 	}
 	t.presented = l.presented
 	t.link.wire.askAll(t.frames, func(r reply) {
-		l.lastZxid = max(l.lastZxid, int64(r.zxid)) //nolint:gosec // Some replies have -1.
+		l.lastZxid = max(l.lastZxid, int64(r.zxid))
 		t.replies <- r
 	})
 	return nil

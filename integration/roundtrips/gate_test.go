@@ -3,6 +3,7 @@ package roundtrips
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"net"
 	"net/http"
@@ -113,13 +114,16 @@ var zooKeeperRequests = map[fixture.Op]string{
 	fixture.OpSync:            "sync",
 	fixture.OpGetChildren:     "getChildren",
 	fixture.OpCreateContainer: "createContainer",
+	fixture.OpMulti:           "multi",
+	fixture.OpGetACL:          "getACL",
 }
 
 func zooKeeperDriver(_ *testing.T, addr string, g *gate) driver.Driver {
 	tap := fixture.ZooKeeperTap(func(conn net.Conn, op fixture.Op, frame []byte) (int, error) {
 		frame = slices.Clone(frame)
 		name := zooKeeperRequests[op]
-		if op == fixture.OpSync && bytes.HasSuffix(frame, []byte("/zookeeper")) { // a renewal's
+		isCheck := op == fixture.OpMulti && fixture.Op(binary.BigEndian.Uint32(frame[12:])) == fixture.OpCheck
+		if isCheck || op == fixture.OpSync && bytes.HasSuffix(frame, []byte("/zookeeper")) { // a renewal's
 			name = ""
 		}
 		g.offer(name, func() { _, _ = conn.Write(frame) })

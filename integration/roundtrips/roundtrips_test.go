@@ -18,8 +18,11 @@ type protocol struct {
 	watch       []trip // made while the waiter would be idle anyway
 }
 
+// A session's first joins do not know whether the path exists, and provide for both cases.
+var zooKeeperFirstJoin = trip{"create", "multi", "getChildren", "getACL"}
+
 var protocols = []protocol{
-	{testserver.ZooKeeper, zooKeeperDriver, trip{"create", "getChildren"}, trip{"delete"}, []trip{{"getData", "getData"}}},
+	{testserver.ZooKeeper, zooKeeperDriver, zooKeeperFirstJoin, trip{"delete"}, []trip{{"getData", "getData"}}},
 	{testserver.Etcd, etcdDriver, trip{"Txn"}, trip{"Txn"}, []trip{{"Watch", "Range"}}},
 	{testserver.Consul, consulDriver, trip{"txn"}, trip{"txn"}, []trip{{"kv"}, {"blocking kv"}}},
 }
@@ -99,7 +102,7 @@ func newScene(t *testing.T, server *testserver.Server, p protocol) *scene {
 		}
 		s.gate.open() // so that the session can close
 	})
-	// ZooKeeper needs more trips for a path that is new, and Consul for its first lock on a node.
+	// ZooKeeper needs another trip for a namespace that is new, and Consul for its first lock on a node.
 	if p.kind != testserver.Consul {
 		s.Must(fixture.ErrOf(s.other.Nodes().Create(s.Ctx, "/lock", nil)))
 	}
