@@ -20,19 +20,17 @@ const (
 func (l *lease) BatchLimit(call driver.LineCall) int {
 	dir, g := l.full(call.Path), l.forecast.guess(call.Path)
 	limit := batchBytes / ((g.quiet + 1) * (len(dir) + editBytes))
-	if call.Leave != nil {
-		if isLatch(*call.Leave) { // It may have to shed a pin.
-			return 0
-		}
-		if g.quiet == 0 || !l.hasContainers(call.Leave.ID) {
-			return limit
-		}
-	} else if l.isReserved(dir) || l.long.Crowded(dir) || l.history.Err() != nil {
+	switch {
+	case call.Join != nil && (l.isReserved(dir) || l.long.Crowded(dir) || l.history.Err() != nil):
 		return 0
-	} else if len(call.Join.Data) > editBytes {
-		limit = min(limit, batchBytes/len(call.Join.Data))
+	case call.Join != nil:
+		return min(limit, g.members, batchBytes/max(len(call.Join.Data), 1))
+	case isLatch(*call.Leave): // It may have to shed a pin.
+		return 0
+	case g.quiet > 0 && l.hasContainers(call.Leave.ID):
+		return min(limit, g.members)
 	}
-	return min(limit, g.members)
+	return limit
 }
 
 // A batch is one transaction, and the reads of its joins.
