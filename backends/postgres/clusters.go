@@ -67,7 +67,7 @@ func (d *dialer) ask(ctx context.Context, host onecluster.Host) (string, error) 
 	}
 	defer k.close()
 	notPrimary := k.inspect(ctx)
-	server, err := only(queryLink[identity](ctx, k, identitySQL))
+	server, err := only(query[identity](ctx, k, identitySQL))
 	if err == nil && notPrimary == nil {
 		call.mu.Lock()
 		defer call.mu.Unlock()
@@ -81,7 +81,7 @@ func (d *dialer) admit(ctx context.Context, k *link) error {
 	if len(d.hosts) == 1 {
 		return nil
 	}
-	server, err := only(queryLink[identity](ctx, k, identitySQL))
+	server, err := only(query[identity](ctx, k, identitySQL))
 	if hasState(err, noRight) { // The server will not say.
 		return nil
 	}

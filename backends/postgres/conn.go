@@ -23,7 +23,8 @@ type conn struct {
 	log       *slog.Logger
 
 	dialer         *dialer
-	work, renewals *pool
+	work, renewals *lane
+	watcher        *watcher
 	// deaf says that notifications do not get through.
 	deaf atomic.Bool
 	// askedForUpgrade says that the log has the command for an administrator.
@@ -49,10 +50,12 @@ func newFixedConn(config *pgx.ConnConfig, cfg driver.Config) driver.Conn {
 
 func connOn(d *dialer, cfg driver.Config) *conn {
 	c := &conn{namespace: cfg.Namespace, timeout: cfg.SessionTimeout, log: cfg.Logger, dialer: d}
-	c.renewals = &pool{conn: c, dial: c.dialForRenewals}
-	// One timeout after an outage, each session that has outlived it has its links again.
-	c.work = &pool{conn: c, dial: c.dialForWork, thrift: c.timeout}
+	// The next renewal cannot wait long for a link that has fallen silent.
+	c.renewals = &lane{conn: c, dial: c.dialForRenewals, grace: c.maxBackoff()}
+	c.work = &lane{conn: c, dial: c.dialForWork, grace: grace}
+	c.watcher = newWatcher(c)
 	c.workers, c.ctx = workers.New()
+	c.workers.Go(func() { c.watcher.run(c.ctx) })
 	return c
 }
 
@@ -61,8 +64,8 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 		return nil, err
 	}
 	found, err := c.installed(ctx)
-	if err != nil && !c.work.connected() {
-		c.renewals.closeIdle() // One link is of no use, and another session may lack just that one.
+	if err != nil && c.work.current() == nil {
+		c.renewals.retire() // One link is of no use, and another session may lack just that one.
 	}
 	if login, ok := errors.AsType[loginError](err); ok {
 		return nil, login.denial
@@ -73,30 +76,39 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	if err != nil {
 		return nil, driver.NotApplied(err)
 	}
-	l := &lease{conn: c, id: rand.Text(), gate: gate{turn: make(wait.Slots, 1)}}
+	l := &lease{conn: c, id: rand.Text(), salt: found.Salt, barrier: barrier{turn: make(wait.Slots, 1)}}
+	l.inbox = inboxTopic.channel(l.salt, []byte(l.id))
 	l.revision.Store(int64(found.Revision))
-	if err := c.exec(ctx, "CALL coord.open_lease($1, $2, $3)", l.id, []byte(c.namespace), c.timeout); err != nil {
+	l.lineAsks = lineAsks{turn: make(wait.Slots, 1), unsure: !l.has(hasFastPath)}
+	open := "CALL coord.open_lease($1, $2, $3, true)"
+	if !l.has(hasFastPath) {
+		open = "CALL coord.open_lease($1, $2, $3)"
+	}
+	if err := c.exec(ctx, open, l.id, []byte(c.namespace), c.timeout); err != nil {
 		return nil, err
 	}
-	var alive context.Context
-	alive, l.stop = context.WithCancel(c.ctx)
-	l.watcher = newWatcher(c, found.Salt)
-	c.workers.Go(func() { l.watcher.run(alive) })
-	c.workers.Go(func() { l.patrol(alive) })
-	c.workers.Go(func() { l.keepUp(alive) })
+	l.alive, l.stop = context.WithCancel(c.ctx)
+	c.watcher.useSalt(l.salt)
+	c.workers.Go(func() { l.patrol(l.alive) })
+	c.workers.Go(func() {
+		l.keepUp(l.alive)
+		l.tidyAsks(l.alive)
+	})
 	return l, nil
 }
 
 func (c *conn) Close() error {
 	c.workers.Close()
 	c.dialer.clusters.Close()
-	c.closeIdle()
 	return nil
 }
 
-func (c *conn) closeIdle() {
-	c.work.closeIdle()
-	c.renewals.closeIdle()
+// own has a link closed when it breaks or the session ends. It reports false if the session has ended.
+func (c *conn) own(k *link) bool {
+	return c.workers.Go(func() {
+		_ = wait.For(c.ctx, k.broken)
+		k.close()
+	})
 }
 
 // patience is how long a request waits for a silent server, unless its caller says.
@@ -104,18 +116,18 @@ func (c *conn) patience() time.Duration { return max(c.timeout/2, 2*time.Second)
 
 func (c *conn) bound(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, bounded := ctx.Deadline(); bounded {
-		return context.WithCancel(ctx)
+		return ctx, func() {}
 	}
 	return context.WithTimeout(ctx, c.patience())
 }
 
-// exec runs a statement that has no result.
+// exec calls a procedure that has no result.
 func (c *conn) exec(ctx context.Context, sql string, args ...any) error {
-	_, err := query[struct{}](ctx, c.work, sql, args...)
+	_, err := call[struct{}](ctx, c.work, sql, args...)
 	return err
 }
 
-// read is query for a statement that changes nothing.
+// read is query on the link for work. Its error says that it may be tried again.
 func read[Row any](ctx context.Context, c *conn, sql string, args ...any) ([]Row, error) {
 	rows, err := query[Row](ctx, c.work, sql, args...)
 	return rows, driver.NotApplied(err)

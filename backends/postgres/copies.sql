@@ -65,6 +65,7 @@ END $$;
 CREATE OR REPLACE FUNCTION coord.take_entry() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
 	PERFORM FROM coord.state FOR UPDATE;
+	PERFORM coord.shut_gate();
 	DELETE FROM coord.leases WHERE id IN (SELECT lease FROM coord.entries WHERE path = NEW.path AND NOT replicated);
 	NEW.replicated := true;
 	RETURN NEW;

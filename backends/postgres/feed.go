@@ -16,11 +16,13 @@ type news struct {
 }
 
 // watchTree calls hear, which must not block, with each change at or below a key.
-func (l *lease) watchTree(ctx context.Context, top []byte, hear func(*news, change)) (n *news, err error) {
-	n = &news{}
-	if n.watching, err = l.watcher.watch(ctx, treeTopic, top, func(c change) { hear(n, c) }); err != nil {
+func (l *lease) watchTree(ctx context.Context, top []byte, hear func(*news, change)) (*news, error) {
+	n := &news{}
+	w, err := l.watch(ctx, l.subject(treeTopic, top), func(_ *watch, c change) { hear(n, c) })
+	if err != nil {
 		return nil, err
 	}
+	n.watching = w.ctx
 	context.AfterFunc(n.watching, func() { n.Add(nil) })
 	return n, nil
 }

@@ -12,17 +12,17 @@ import (
 	"github.com/coord/coord/internal/wait"
 )
 
-// A gate keeps a lease from new holds while the server holds grants back; see forgotten.sql.
-// Each answer on which a grant can rest says whether it does, so an open gate costs no request.
-type gate struct {
+// A barrier keeps a lease from new holds while the server holds grants back; see forgotten.sql.
+// Each answer on which a grant can rest says whether it does, so an open barrier costs no request.
+type barrier struct {
 	warnings atomic.Int64 // counts those answers that said so
 	cleared  atomic.Int64 // how many of them are known to be out of date
 	turn     wait.Slots   // of the one caller that asks the server
 }
 
-func (g *gate) note(heldBack bool) {
+func (b *barrier) note(heldBack bool) {
 	if heldBack {
-		g.warnings.Add(1)
+		b.warnings.Add(1)
 	}
 }
 
@@ -42,17 +42,17 @@ func (l *lease) heldBackSQL() string {
 
 // OutwaitForgotten leaves it to the patrol to reap the lease that stands for the forgotten ones.
 func (l *lease) OutwaitForgotten(ctx context.Context) error {
-	g := &l.gate
-	warnings := g.warnings.Load()
-	if g.cleared.Load() >= warnings {
+	b := &l.barrier
+	warnings := b.warnings.Load()
+	if b.cleared.Load() >= warnings {
 		return nil
 	}
-	if err := g.turn.Take(ctx); err != nil {
+	if err := b.turn.Take(ctx); err != nil {
 		return err
 	}
-	defer g.turn.Free()
-	for logged, written := false, false; g.cleared.Load() < warnings; {
-		latest := g.warnings.Load()
+	defer b.turn.Free()
+	for logged, written := false, false; b.cleared.Load() < warnings; {
+		latest := b.warnings.Load()
 		server, err := only(read[struct {
 			HeldBack bool
 			Timeout  *time.Duration
@@ -60,7 +60,7 @@ func (l *lease) OutwaitForgotten(ctx context.Context) error {
 		switch {
 		case err != nil:
 		case !server.HeldBack:
-			g.cleared.Store(latest)
+			b.cleared.Store(latest)
 		case server.Timeout == nil && !written: // The server has yet to take stock, which any write makes it do.
 			written, err = true, l.exec(ctx, "CALL coord.reap(NULL, NULL, NULL)")
 		default:

@@ -84,6 +84,8 @@ BEGIN
 		PERFORM coord.hold_back();
 	END IF;
 	IF _copy THEN
+		-- A dump that was loaded under live sessions lacks their latest asks.
+		PERFORM pg_notify(coord.channel(salt, 'copy'), 'installed 0 ') FROM coord.state;
 		-- Sessions that know another salt listen on the wrong channels.
 		DELETE FROM coord.leases WHERE _new_salt AND id <> 'forgotten';
 		-- Replication checks no foreign key.

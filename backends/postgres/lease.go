@@ -15,12 +15,15 @@ import (
 // A lease is a row of coord.leases. It belongs to no connection, and so outlasts them.
 type lease struct {
 	*conn
-	id      string
-	watcher *watcher
-	stop    context.CancelFunc // ends its goroutines
+	id    string
+	salt  []byte
+	inbox string          // the name of its own channel
+	alive context.Context // of its goroutines and watches
+	stop  context.CancelFunc
 
 	revision atomic.Int64 // of the schema
-	gate     gate
+	barrier  barrier
+	lineAsks lineAsks
 	vigils   atomic.Pointer[vigils] // as of the last patrol
 
 	// Only Renew uses these.
@@ -45,28 +48,33 @@ func (l *lease) Renew(ctx context.Context) (time.Time, error) {
 	if err := l.dialer.clusters.Err(); err != nil {
 		return time.Time{}, err
 	}
-	l.beat++
-	beat, confirmed, confirmedBy := l.beat, l.confirmed, l.confirmedBy
-	confirms := l.has(holdsBack)
-	var sent time.Time
-	var result renewal
-	err := l.renewals.use(ctx, func(ctx context.Context, k *link) (err error) {
-		sent = time.Now() // On a slow link, dialling can have taken most of a timeout.
-		if confirms {
-			result, err = only(queryLink[renewal](ctx, k, "CALL coord.renew_lease($1, $2, $3, $4)", l.id, beat, confirmed, confirmedBy))
-		} else {
-			result.outcome, err = only(queryLink[outcome](ctx, k, "CALL coord.renew_lease($1, $2)", l.id, beat))
-		}
-		return err
-	})
+	sent, result, err := l.renew(ctx)
 	if err != nil {
-		l.watcher.hangUp() // Its link would take longer to notice a server that has vanished.
+		if k := l.work.current(); k != nil {
+			k.doubt() // It would take longer to notice a server that has vanished.
+		}
 		return time.Time{}, err
 	}
-	if confirms {
-		l.confirmed, l.confirmedBy = beat, result.Boot
-	}
 	return sent, result.err()
+}
+
+func (l *lease) renew(ctx context.Context) (sent time.Time, result renewal, err error) {
+	ctx, cancel := l.bound(ctx)
+	defer cancel()
+	if _, err := l.renewals.connect(ctx); err != nil {
+		return sent, result, err
+	}
+	sent = time.Now() // On a slow link, dialling can have taken most of a timeout.
+	l.beat++
+	if !l.has(holdsBack) {
+		result.outcome, err = only(call[outcome](ctx, l.renewals, "CALL coord.renew_lease($1, $2)", l.id, l.beat))
+		return sent, result, err
+	}
+	result, err = only(call[renewal](ctx, l.renewals, "CALL coord.renew_lease($1, $2, $3, $4)", l.id, l.beat, l.confirmed, l.confirmedBy))
+	if err == nil {
+		l.confirmed, l.confirmedBy = l.beat, result.Boot
+	}
+	return sent, result, err
 }
 
 func (l *lease) Close(ctx context.Context) error {
@@ -82,13 +90,13 @@ func (l *lease) Close(ctx context.Context) error {
 }
 
 // write calls a procedure whose first two arguments are the lease and its epoch.
-func write[Result interface{ err() error }](ctx context.Context, l *lease, call string, args ...any) (result Result, err error) {
+func write[Result interface{ err() error }](ctx context.Context, l *lease, sql string, args ...any) (result Result, err error) {
 	err = l.epoch.Send(func(epoch uint64, _ int) (err error) {
-		result, err = only(query[Result](ctx, l.work, call, append([]any{l.id, epoch}, args...)...))
+		result, err = only(call[Result](ctx, l.work, sql, append([]any{l.id, epoch}, args...)...))
 		if driverr.InDoubt(err) {
 			l.epoch.Advance()
 		}
-		l.gate.note(isHeldBack(err))
+		l.barrier.note(isHeldBack(err))
 		if err == nil {
 			err = result.err()
 		}

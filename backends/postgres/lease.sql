@@ -16,7 +16,9 @@ BEGIN
 		-- While one commit hangs, the calls behind it must not use up the server's connections.
 		set_config('lock_timeout', '5s', true),
 		-- Plans are kept, and one that was made for an empty table must also serve a full one.
-		set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true);
+		set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
+		-- Only a plain scan of an index marks its dead rows, so that the next scan skips them.
+		set_config('enable_bitmapscan', 'off', true);
 END $$;
 
 CREATE OR REPLACE PROCEDURE coord.finish(_failure text) LANGUAGE plpgsql AS $$
@@ -37,6 +39,7 @@ BEGIN
 		CALL coord.set_up();
 		SELECT CASE WHEN writer = xmin AND database = coord.database() AND NOT new_salt AND (current_setting('fsync')::boolean OR NOT durable) THEN boot END
 		INTO _boot FROM coord.state FOR UPDATE;
+		PERFORM coord.shut_gate();
 		EXIT WHEN _boot = pg_postmaster_start_time();
 		PERFORM coord.take_stock();
 		COMMIT;
@@ -58,10 +61,10 @@ BEGIN
 	_failure := CASE WHEN _current IS NULL THEN 'lease gone' WHEN _current > _epoch THEN 'old epoch' END;
 END $$;
 
-CREATE OR REPLACE PROCEDURE coord.open_lease(_lease text, _namespace bytea, _timeout interval) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE coord.open_lease(_lease text, _namespace bytea, _timeout interval, _asks boolean) LANGUAGE plpgsql AS $$
 BEGIN
 	CALL coord.take_turn();
-	INSERT INTO coord.leases (id, namespace, timeout) VALUES (_lease, _namespace, _timeout);
+	INSERT INTO coord.leases (id, namespace, timeout, lines) VALUES (_lease, _namespace, _timeout, CASE WHEN _asks THEN '{}'::integer[] END);
 	UPDATE coord.state SET longest_timeout = _timeout WHERE longest_timeout < _timeout;
 	IF FOUND AND EXISTS (SELECT FROM coord.leases WHERE id = 'forgotten') THEN
 		PERFORM coord.hold_back(); -- A forgotten lease may have been of the same program.

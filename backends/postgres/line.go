@@ -1,9 +1,7 @@
 package postgres
 
 import (
-	"bytes"
 	"context"
-	"slices"
 	"strconv"
 
 	"github.com/coord/coord/driver"
@@ -29,30 +27,46 @@ type joinResult struct {
 	Kinds  []string
 }
 
-func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, lists bool) (own driver.Entry, line []driver.Entry, err error) {
+func ownEntry(token uint64, req driver.JoinRequest) driver.Entry {
+	own := entry(token, req.Kind, req.Data)
+	own.ID = req.ID
+	return own
+}
+
+func (l *lease) beginJoin(req driver.JoinRequest) error {
+	if err := l.dialer.clusters.Err(); err != nil {
+		return err
+	}
+	return l.seats.Sit(req.ID, req.ID)
+}
+
+// join returns the line, or else only the new entry. A later try and a join beside an entry are rare, and take the turn.
+func (l *lease) join(ctx context.Context, path string, req driver.JoinRequest, lists bool) ([]driver.Entry, error) {
+	if l.has(hasFastPath) && req.Try == 0 && req.Beside == nil {
+		return l.changeLine(ctx, driver.LineCall{Path: path, Join: &req}, lists)
+	}
 	var beside uint64
 	if req.Beside != nil {
 		beside = req.Beside.Token
 	}
-	if err := l.dialer.clusters.Err(); err != nil {
-		return own, nil, err
+	if err := l.beginJoin(req); err != nil {
+		return nil, err
 	}
-	if err := l.seats.Sit(req.ID, req.ID); err != nil {
-		return own, nil, err
-	}
-	result, err := l.callJoin(ctx, l.key(path), req.ID, string(req.Kind), bytes.Clone(req.Data), beside, lists)
+	result, err := l.callJoin(ctx, l.key(path), req.ID, string(req.Kind), req.Data, beside, lists)
 	if l.seats.AfterJoin(req, err); err != nil {
-		return own, nil, err
+		return nil, err
 	}
-	own = entry(*result.Token, req.Kind, req.Data)
-	own.ID = req.ID
-	line = make([]driver.Entry, len(result.Tokens))
+	own := ownEntry(*result.Token, req)
+	if !lists {
+		return []driver.Entry{own}, nil
+	}
+	line := make([]driver.Entry, len(result.Tokens))
 	for i, token := range result.Tokens {
 		if line[i] = own; token != own.Token {
 			line[i] = entry(token, driver.Kind(result.Kinds[i]), nil)
 		}
 	}
-	return own, line, nil
+	return line, nil
 }
 
 func (l *lease) callJoin(ctx context.Context, args ...any) (joinResult, error) {
@@ -63,18 +77,16 @@ func (l *lease) callJoin(ctx context.Context, args ...any) (joinResult, error) {
 		HeldBack bool
 		joinResult
 	}](ctx, l, "CALL coord.join_line($1, $2, $3, $4, $5, $6, $7, $8, true)", args...)
-	l.gate.note(result.HeldBack)
+	l.barrier.note(result.HeldBack)
 	return result.joinResult, err
 }
 
 func (l *lease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
-	_, line, err := l.join(ctx, path, req, true)
-	return line, err
+	return l.join(ctx, path, req, true)
 }
 
 func (l *lease) Add(ctx context.Context, path string, req driver.JoinRequest) (driver.Entry, error) {
-	own, _, err := l.join(ctx, path, req, false)
-	return own, err
+	return only(l.join(ctx, path, req, false))
 }
 
 func (l *lease) List(ctx context.Context, path string, detail int) ([]driver.Entry, error) {
@@ -89,18 +101,28 @@ func (l *lease) List(ctx context.Context, path string, detail int) ([]driver.Ent
 	line := make([]driver.Entry, len(rows))
 	for i, row := range rows {
 		line[i] = entry(row.Token, row.Kind, row.Data)
-		l.gate.note(row.HeldBack)
+		l.barrier.note(row.HeldBack)
 	}
 	return line, err
 }
 
-func (l *lease) Leave(ctx context.Context, _ string, e driver.Entry) error {
-	err := l.leave(ctx, e.ID)
-	l.seats.AfterLeave(e, err)
+func (l *lease) Leave(ctx context.Context, path string, e driver.Entry) error {
+	if l.has(hasFastPath) {
+		_, err := l.changeLine(ctx, driver.LineCall{Path: path, Leave: &e}, false)
+		return err
+	}
+	err := l.leaveInTurn(ctx, e.ID)
+	l.endLeave(l.key(path), e, err)
 	return err
 }
 
-func (l *lease) leave(ctx context.Context, id string) error {
+// endLeave also wakes the lease's own watches of the entry, which the fast path does not tell.
+func (l *lease) endLeave(key []byte, e driver.Entry, err error) {
+	l.seats.AfterLeave(e, err)
+	l.watcher.report(l.entrySubject(key).channel, change{Event: entryLeft, Token: e.Token, Key: key})
+}
+
+func (l *lease) leaveInTurn(ctx context.Context, id string) error {
 	_, err := write[outcome](ctx, l, "CALL coord.leave_line($1, $2, $3)", id)
 	return err
 }
@@ -109,65 +131,10 @@ func (l *lease) Sweep(ctx context.Context) error {
 	return l.seats.Sweep(func([]string) ([]string, error) {
 		stored, err := only(read[struct{ IDs []string }](ctx, l.conn, "SELECT ARRAY(SELECT id FROM coord.entries WHERE lease = $1)", l.id))
 		return stored.IDs, err
-	}, func(id string) error { return l.leave(ctx, id) })
-}
-
-// AwaitLeave answers from one snapshot. A notification only says when to take the next.
-func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
-	for ctx.Err() == nil {
-		if left, err := l.leftOrAwait(ctx, path, entries); err != nil || len(left) > 0 {
-			return left, err
-		}
-	}
-	return nil, ctx.Err()
-}
-
-// leftOrAwait returns the entries that have left. If none has, it waits until that may have changed.
-func (l *lease) leftOrAwait(ctx context.Context, path string, entries []driver.Entry) ([]driver.Entry, error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	tokens := tokensOf(entries)
-	signal, err := l.watcher.signal(ctx, exitTopic, l.key(path), func(c change) bool { return slices.Contains(tokens, c.Token) })
-	if err != nil {
-		return nil, err
-	}
-	sql := `SELECT i - 1, ` + l.heldBackSQL() + ` FROM unnest($1) WITH ORDINALITY asked (token, i)
-		WHERE NOT EXISTS (SELECT FROM coord.entries e WHERE e.token = asked.token) ORDER BY i`
-	gone, err := read[struct {
-		Index    int
-		HeldBack bool
-	}](ctx, l.conn, sql, tokens)
-	if err == nil && len(gone) == 0 {
-		<-signal
-	}
-	left := make([]driver.Entry, len(gone))
-	for i, row := range gone {
-		left[i] = entries[row.Index]
-		l.gate.note(row.HeldBack)
-	}
-	return left, err
-}
-
-func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
-	return l.watcher.signal(ctx, lineTopic, l.key(path), func(c change) bool { return c.Event != entryEdited })
+	}, func(id string) error { return l.leaveInTurn(ctx, id) })
 }
 
 func (l *lease) SetEntryData(ctx context.Context, path string, e driver.Entry, data []byte) error {
-	_, err := write[outcome](ctx, l, "CALL coord.edit_entry($1, $2, $3, $4, $5)", l.key(path), e.Token, bytes.Clone(data))
+	_, err := write[outcome](ctx, l, "CALL coord.edit_entry($1, $2, $3, $4, $5)", l.key(path), e.Token, data)
 	return err
-}
-
-func (l *lease) WatchEntryData(ctx context.Context, path string, e driver.Entry) ([]byte, driver.Signal, error) {
-	signal, err := l.watcher.signal(ctx, lineTopic, l.key(path), func(c change) bool { return c.Token == e.Token && c.Event != entryJoined })
-	if err != nil {
-		return nil, nil, err
-	}
-	rows, err := read[struct{ Data []byte }](ctx, l.conn, "SELECT data FROM coord.entries WHERE token = $1", e.Token)
-	if err != nil {
-		return nil, nil, err
-	}
-	if len(rows) == 0 {
-		return nil, nil, driver.ErrNoEntry
-	}
-	return rows[0].Data, signal, nil
 }

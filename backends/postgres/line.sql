@@ -1,3 +1,5 @@
+-- These take the turn. Most joins and leaves go to coord.change_lines instead.
+
 -- join_line takes _outwaits from a caller that acts on _held_back, which says that no grant may
 -- follow from the listing yet. Any other caller is turned away for that time.
 CREATE OR REPLACE PROCEDURE coord.join_line(

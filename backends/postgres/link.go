@@ -1,129 +1,251 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/wait"
 )
 
-// A link is one connection to a primary. One goroutine uses it at a time.
-type link struct {
-	*pgx.Conn
-	socket net.Conn
-	host   int
-	// direct is false if a pooler, such as PgBouncer, is in between.
-	direct bool
-	// unconfirmed says that the server has stopped waiting for a standby to confirm a commit.
-	unconfirmed bool
-	idleSince   time.Time
-}
+const (
+	// maxSent is how many requests may await their answers. Each is in doubt if the link breaks.
+	maxSent = 16
+	// grace is how long a link may be silent about a request that was given up.
+	grace = time.Second
+)
 
 var (
-	errReadOnly = errors.New("the server is read-only")
-	errNoCancel = errors.New("queries are not cancelled")
+	errUnsent      = fmt.Errorf("%w: the connection was lost before the request was sent", driver.ErrUnavailable)
+	errSilent      = errors.New("the server has stopped answering")
+	errUnconfirmed = errors.New("the server has committed, but no standby has confirmed that")
 )
 
-// connecting marks the context in which a link may dial.
-type connecting struct{}
+// A link is one connection to a primary. Its callers share it: a request
+// does not wait for the answers to earlier ones, and the server answers them in order.
+type link struct {
+	socket net.Conn
+	wire   *pgconn.HijackedConn
+	host   int
+	// direct is false if a pooler, such as PgBouncer, is in between.
+	direct atomic.Bool
+	// hear takes each notification, and must not block.
+	hear atomic.Pointer[func(channel, payload string)]
 
-// connect returns a link to one address of a host. It has yet to be inspected.
-func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, error) {
-	k := &link{}
-	config := host.Copy()
-	config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{addr}, nil }
-	config.DialFunc = func(ctx context.Context, network, addr string) (_ net.Conn, err error) {
-		// pgx dials again to cancel a query that was given up. If that is waiting for a
-		// standby, a cancel would show everyone a commit that a failover can still lose.
-		if ctx.Value(connecting{}) != k {
-			return nil, errNoCancel
-		}
-		k.socket, err = host.DialFunc(ctx, network, addr)
-		return k.socket, err
-	}
-	config.BuildContextWatcherHandler = func(c *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.DeadlineContextWatcherHandler{Conn: c.Conn()}
-	}
-	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		// The warning has no code of its own, and its text is in the server's language.
-		k.unconfirmed = k.unconfirmed || notice.Routine == "SyncRepWaitForLSN" && notice.SeverityUnlocalized == "WARNING"
-	}
-	config.OnNotification, config.ValidateConnect = nil, nil
-	if config.RuntimeParams["application_name"] == "" {
-		config.RuntimeParams["application_name"] = "coord"
-	}
+	sendable wait.Bell     // rings when a request may have become fit to send
+	broken   chan struct{} // closed when the link is of no more use
+	running  sync.WaitGroup
 
-	var err error
-	if k.Conn, err = pgx.ConnectConfig(context.WithValue(ctx, connecting{}, k), config); err != nil {
-		if k.socket != nil {
-			_ = k.socket.Close() // pgx may be waiting for the server to hang up.
-		}
-		return nil, err
-	}
-	k.TypeMap().RegisterDefaultPgType(uint64(0), "int8")
-	k.TypeMap().RegisterDefaultPgType(new(uint64), "int8")
-	k.TypeMap().RegisterDefaultPgType([]uint64{}, "_int8")
-	return k, nil
+	mu           sync.Mutex
+	unsent, sent []*request
+	heardAt      time.Time // when the server last said anything, or had nothing to answer
+	paused       bool      // see request.pauses
+	retired      bool      // the link ends once it has its answers
 }
 
-// inspect finds out what is at the other end. A pooler makes up the process id that it
-// gives its client. Without one, the link is ours alone, and can be rid of statement_timeout,
-// which acts as a cancel does, and of idle_session_timeout, which would end it between two renewals.
-// The server can also hang up on a process that has stopped reading its notifications, whose
-// backend would hold back vacuum.
-func (k *link) inspect(ctx context.Context) error {
-	const sql = `SELECT current_setting('transaction_read_only')::boolean,
-		CASE WHEN pg_backend_pid() = $1 THEN set_config('statement_timeout', '0', false) || set_config('idle_session_timeout', '0', false)
-			|| set_config('tcp_user_timeout', '30s', false) END IS NOT NULL`
-	server, err := only(queryLink[struct{ ReadOnly, Direct bool }](ctx, k, sql, int64(k.PgConn().PID())))
-	// A standby answers no query at all if its default is to be serializable.
-	if k.direct = server.Direct; server.ReadOnly || err != nil && k.PgConn().ParameterStatus("in_hot_standby") == "on" {
-		return errReadOnly
+func newLink() *link { return &link{sendable: make(wait.Bell, 1), broken: make(chan struct{})} }
+
+// do returns once a request is answered. Its error follows the rules of package driver, for a write.
+func (k *link) do(ctx context.Context, r *request) error {
+	if err := ctx.Err(); err != nil {
+		return driver.NotApplied(err)
 	}
-	return err
+	k.post(r)
+	select {
+	case <-r.done:
+		return translate(r.err)
+	case <-ctx.Done():
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch r.givenUp = true; {
+	case wait.Closed(r.done):
+		return translate(r.err)
+	case !slices.Contains(k.sent, r):
+		return driver.NotApplied(ctx.Err())
+	}
+	k.breakIfSilent(r, true)
+	return ctx.Err()
 }
 
-// queryLink runs a statement in one round trip. The fields of Row are its columns, in order.
-// pgx's own ways to do that name the statement, which collides behind a pooler, or send text.
-func queryLink[Row any](ctx context.Context, k *link, sql string, args ...any) ([]Row, error) {
-	values, types := make([][]byte, len(args)), make([]uint32, len(args))
-	for i, arg := range args {
-		t, known := k.TypeMap().TypeForValue(arg)
-		if !known {
-			return nil, fmt.Errorf("PostgreSQL has no type for %T", arg)
+// post queues a request, and does not wait for it.
+func (k *link) post(r *request) {
+	r.done, r.err = make(chan struct{}), nil
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if wait.Closed(k.broken) {
+		r.finish(errUnsent)
+		return
+	}
+	k.unsent = append(k.unsent, r)
+	k.sendable.Ring()
+}
+
+// doubt ends the link unless the server soon shows that it is there.
+func (k *link) doubt() {
+	ping := &request{message: []byte{'S', 0, 0, 0, 4}} // Sync
+	k.post(ping)
+	k.breakIfSilent(ping, false)
+}
+
+// breakIfSilent ends the link if the server falls silent before it has answered a request.
+// That leaves each write under way in doubt, so a patient link first lets their callers give up.
+func (k *link) breakIfSilent(r *request, patient bool) {
+	limit := cmp.Or(r.grace, grace)
+	time.AfterFunc(limit, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		switch {
+		case wait.Closed(r.done):
+		case time.Since(k.heardAt) < limit, patient && slices.ContainsFunc(k.sent, func(r *request) bool { return r.writes && !r.givenUp }):
+			k.breakIfSilent(r, patient)
+		default:
+			k.breakOff(errSilent)
 		}
-		value, err := k.TypeMap().Encode(t.OID, pgx.BinaryFormatCode, arg, []byte{})
-		if err != nil {
-			return nil, err
-		}
-		values[i], types[i] = value, t.OID
-	}
-	binary := []int16{pgx.BinaryFormatCode}
-	result := k.PgConn().ExecParams(ctx, sql, values, types, binary, binary)
-	return pgx.CollectRows(pgx.RowsFromResultReader(k.TypeMap(), result), pgx.RowToStructByPos[Row])
+	})
 }
 
-// only takes the result of a statement that always has one row.
-func only[Row any](rows []Row, err error) (row Row, _ error) {
-	if err == nil && len(rows) != 1 {
-		err = fmt.Errorf("the server has sent %d rows, not one", len(rows))
-	}
-	if err != nil {
-		return row, err
-	}
-	return rows[0], nil
+// resume undoes the pause that a request has begun.
+func (k *link) resume() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.paused = false
+	k.sendable.Ring()
 }
 
-// close says goodbye if that takes no waiting.
+// retire ends the link as soon as that leaves no request in doubt.
+func (k *link) retire() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.retired = true
+	k.sendable.Ring()
+}
+
+// turnAway fails the requests that have yet to be sent.
+func (k *link) turnAway() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.failUnsent()
+}
+
+// close says goodbye if that takes no waiting, and waits for the link's goroutines.
 func (k *link) close() {
-	hangUp := time.AfterFunc(20*time.Millisecond, func() { _ = k.socket.Close() })
+	k.mu.Lock()
+	k.breakOff(net.ErrClosed)
+	k.mu.Unlock()
+	hangUp := time.AfterFunc(goodbye, func() { _ = k.socket.Close() }) // Not every dialer's socket has deadlines.
 	defer hangUp.Stop()
-	_ = k.Close(context.Background())
-	_ = k.socket.Close()
-	<-k.PgConn().CleanupDone()
+	k.running.Wait()
+}
+
+// goodbye bounds the last write on a link.
+const goodbye = 20 * time.Millisecond
+
+// send is the goroutine that writes to the socket.
+func (k *link) send() {
+	defer k.socket.Close()
+	for {
+		select {
+		case <-k.broken:
+			_, _ = k.wire.Conn.Write([]byte{'X', 0, 0, 0, 4}) // Terminate
+			_ = k.wire.Conn.Close()
+			return
+		case <-k.sendable:
+		}
+		if messages := k.takeSendable(); len(messages) > 0 {
+			if _, err := k.wire.Conn.Write(messages); err != nil {
+				return // The read fails too, and says why.
+			}
+		}
+	}
+}
+
+func (k *link) takeSendable() (messages []byte) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(k.sent) == 0 {
+		if k.heardAt = time.Now(); k.retired {
+			k.breakOff(net.ErrClosed)
+		}
+	}
+	for len(k.unsent) > 0 && k.hasRoom() {
+		r := k.unsent[0]
+		if k.unsent[0], k.unsent = nil, k.unsent[1:]; r.givenUp {
+			continue
+		}
+		k.sent, k.paused = append(k.sent, r), r.pauses
+		messages = append(messages, r.message...)
+	}
+	return messages
+}
+
+// receive is the goroutine that reads from the socket.
+func (k *link) receive() {
+	for {
+		message, err := k.wire.Frontend.Receive()
+		if notification, ok := message.(*pgproto3.NotificationResponse); ok {
+			if hear := k.hear.Load(); hear != nil {
+				(*hear)(notification.Channel, notification.Payload)
+			}
+		}
+		k.mu.Lock()
+		if k.heardAt = time.Now(); err != nil {
+			k.breakOff(err)
+		} else if len(k.sent) > 0 && k.sent[0].take(message) {
+			k.sent[0].finish(nil)
+			k.sent = slices.Delete(k.sent, 0, 1)
+			if len(k.unsent) > 0 || k.retired {
+				k.sendable.Ring()
+			}
+		}
+		k.mu.Unlock()
+		if err != nil {
+			return
+		}
+	}
+}
+
+// The callers of the following methods hold k.mu.
+
+// hasRoom reports whether to send another request. One that is kept back from a link that may be dead is never in doubt.
+func (k *link) hasRoom() bool {
+	switch {
+	case k.paused || k.retired:
+		return false
+	case len(k.sent) == 0:
+		return true
+	}
+	// A pooler may give the server to another client between two answers.
+	return k.direct.Load() && len(k.sent) < maxSent && time.Since(k.heardAt) < grace &&
+		!slices.ContainsFunc(k.sent, func(r *request) bool { return r.writes && r.givenUp })
+}
+
+func (k *link) failUnsent() {
+	for _, r := range k.unsent {
+		r.finish(errUnsent)
+	}
+	k.unsent = nil
+}
+
+func (k *link) breakOff(cause error) {
+	if wait.Closed(k.broken) {
+		return
+	}
+	close(k.broken)
+	_ = k.socket.SetWriteDeadline(time.Now().Add(goodbye))
+	for _, r := range k.sent {
+		r.finish(cause)
+	}
+	k.sent = nil
+	k.failUnsent()
 }

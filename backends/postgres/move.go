@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"bytes"
 	"context"
 	"math"
 
@@ -38,12 +37,12 @@ func (l *lease) WriteSignpost(ctx context.Context, next driver.Signpost) error {
 }
 
 func (l *lease) WriteSignpostAt(ctx context.Context, path string, next driver.Signpost) error {
-	_, err := write[outcome](ctx, l, "CALL coord.write_signpost($1, $2, $3, $4, $5)", l.key(path), next.Version, bytes.Clone(next.Data))
+	_, err := write[outcome](ctx, l, "CALL coord.write_signpost($1, $2, $3, $4, $5)", l.key(path), next.Version, next.Data)
 	return err
 }
 
 func (l *lease) WatchSignpost(ctx context.Context) (driver.Signal, error) {
-	return l.watcher.signal(ctx, signpostTopic, l.key("/"), func(change) bool { return true })
+	return l.signal(ctx, signpostTopic, l.key("/"), func(change) bool { return true })
 }
 
 func (l *lease) ReadTree(ctx context.Context) (driver.Tree, error) {

@@ -87,12 +87,12 @@ func (l *lease) readSubtree(ctx context.Context, path string, depth int) (all []
 }
 
 func (l *lease) WatchNode(ctx context.Context, path string) (driver.Signal, error) {
-	return l.watcher.signal(ctx, nodeTopic, l.key(path), func(change) bool { return true })
+	return l.signal(ctx, nodeTopic, l.key(path), func(change) bool { return true })
 }
 
 func (l *lease) WatchChildren(ctx context.Context, path string) (driver.Signal, error) {
 	top := l.key(path)
-	return l.watcher.signal(ctx, treeTopic, top, func(c change) bool { return c.Event != nodeSet && levelsBelow(top, c.Key) <= 1 })
+	return l.signal(ctx, treeTopic, top, func(c change) bool { return c.Event != nodeSet && levelsBelow(top, c.Key) <= 1 })
 }
 
 // levelsBelow takes a key at or below top.

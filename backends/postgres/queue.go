@@ -19,5 +19,5 @@ func isQueueFull(err error) bool {
 func (k *link) trimQueue(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
-	_, _ = queryLink[struct{ Usage float64 }](ctx, k, "SELECT pg_notification_queue_usage()") // The next refusal tries again.
+	_, _ = query[struct{ Usage float64 }](ctx, k, "SELECT pg_notification_queue_usage()") // The next refusal tries again.
 }

@@ -1,5 +1,10 @@
 -- Sessions of revision 1 call these, so they keep their signatures and their meaning.
 
+CREATE OR REPLACE PROCEDURE coord.open_lease(_lease text, _namespace bytea, _timeout interval) LANGUAGE plpgsql AS $$
+BEGIN
+	CALL coord.open_lease(_lease, _namespace, _timeout, false);
+END $$;
+
 CREATE OR REPLACE PROCEDURE coord.renew_lease(_lease text, _beat bigint, INOUT _failure text = NULL) LANGUAGE plpgsql AS $$
 DECLARE
 	_boot timestamptz;

@@ -15,7 +15,7 @@ import (
 // A session whose role may not upgrade stays on an earlier revision; see [lease.has].
 const (
 	// revision is what the SQL makes.
-	revision = 3
+	revision = 4
 	// oldestClient is the earliest revision whose sessions can work with what the SQL makes.
 	oldestClient = 1
 	// version never changes: sessions of revision 1 refuse any other.
@@ -27,6 +27,7 @@ const (
 	holdsBack     = 2 // grants, after lost commits
 	checksCreated = 2
 	handsOn       = 3 // the time for which a closing session has watched a lease
+	hasFastPath   = 4
 )
 
 //go:embed *.sql
@@ -44,7 +45,7 @@ func sqlFile(name string) string {
 // tables are in use, and leave a schema of this revision alone.
 func installSQL(bySession bool) string {
 	var definitions []string
-	for _, name := range []string{"tables", "tokens", "triggers", "copies", "forgotten", "lease", "line", "nodes", "revision1"} {
+	for _, name := range []string{"tables", "tokens", "gate", "triggers", "copies", "forgotten", "lease", "line", "asks", "batch", "nodes", "revision1"} {
 		definitions = append(definitions, sqlFile(name))
 	}
 	return strings.NewReplacer(

@@ -9,9 +9,16 @@ import (
 	"github.com/coord/coord/internal/wait"
 )
 
-// sourceOn listens if notifications get through to a link, and polls otherwise.
-func (c *conn) sourceOn(ctx context.Context, k *link, salt []byte) (source, error) {
-	if !k.direct && !c.deaf.Load() {
+// open listens if notifications get through to the link for work, and polls otherwise.
+func (w *watcher) open(ctx context.Context, salt []byte) (source, error) {
+	c := w.conn
+	ctx, cancel := context.WithTimeout(ctx, c.patience())
+	defer cancel()
+	k, err := c.work.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !k.direct.Load() && !c.deaf.Load() {
 		heard, err := c.probe(ctx, k)
 		if err != nil {
 			return nil, err
@@ -20,51 +27,85 @@ func (c *conn) sourceOn(ctx context.Context, k *link, salt []byte) (source, erro
 			c.log.Info("coord: LISTEN hears nothing, as behind a pooler in transaction mode; polling instead")
 		}
 	}
-	if k.direct || !c.deaf.Load() {
-		return listener{k}, nil
+	if c.deaf.Load() {
+		return w.newPoller(ctx, salt)
 	}
-	return c.newPoller(ctx, k, salt)
+	return w.newListener(k, salt), nil
 }
 
-// probe sends a notification by another link. A pooler passes it on only if it has
-// kept the server's connection for this one. To be wrong about that is only slower.
-func (c *conn) probe(ctx context.Context, k *link) (heard bool, err error) {
-	name := []string{"coord_probe_" + rand.Text()}
-	if err := (listener{k}).tune(ctx, name, nil); err != nil {
+const tuneSQL = "SELECT FROM coord.tune($1, $2)"
+
+// probe sends a notification by the other link. A pooler passes it on only if it has kept the server's
+// connection for this one. Any request could be lent that connection again, so the link is paused meanwhile.
+func (c *conn) probe(ctx context.Context, k *link) (bool, error) {
+	name, heard := []string{"coord_probe_" + rand.Text()}, make(wait.Bell, 1)
+	k.hear.Store(new(func(channel, _ string) {
+		if channel == name[0] {
+			heard.Ring()
+		}
+	}))
+	listen, err := statement(tuneSQL, name, []string{})
+	if err != nil {
+		return false, err
+	}
+	listen.pauses = true
+	defer k.resume()
+	if err := k.do(ctx, listen); err != nil {
 		return false, err
 	}
 	sent := time.Now()
-	if err := c.exec(ctx, "SELECT FROM pg_notify($1, '')", name[0]); err != nil {
+	if _, err := query[struct{}](ctx, c.renewals, "SELECT FROM pg_notify($1, '')", name[0]); err != nil {
 		return false, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, 50*time.Millisecond+time.Since(sent))
 	defer cancel()
-	notification, _ := k.WaitForNotification(waiting) // If the link has broken, the next call says so.
-	return notification != nil && notification.Channel == name[0], listener{k}.tune(ctx, nil, name)
+	silence := wait.For(waiting, heard)
+	k.resume()
+	_, err = query[struct{}](ctx, k, tuneSQL, []string{}, name)
+	return silence == nil, err
 }
 
 // A listener hears changes through LISTEN.
-type listener struct{ link *link }
+type listener struct {
+	link *link
+	// unheard has the channels that the listener needs for itself, until it has been tuned.
+	unheard []string
+}
 
-func (l listener) tune(ctx context.Context, add, drop []string) error {
-	_, err := queryLink[struct{}](ctx, l.link, "SELECT FROM coord.tune($1, $2)", add, drop)
+func (w *watcher) newListener(k *link, salt []byte) *listener {
+	copied := copyTopic.channel(salt, nil)
+	k.hear.Store(new(func(channel, payload string) {
+		if channel == copied {
+			w.restart()
+		} else if c, err := parseChange(payload); err == nil {
+			w.report(channel, c)
+		}
+	}))
+	return &listener{link: k, unheard: []string{copied}}
+}
+
+func (l *listener) tune(ctx context.Context, add, drop []string) (err error) {
+	if add, l.unheard = append(l.unheard, add...), nil; len(add)+len(drop) > 0 {
+		_, err = query[struct{}](ctx, l.link, tuneSQL, add, drop)
+	}
 	return err
 }
 
-func (l listener) relay(_, round context.Context, report func(string, change) bool) error {
-	for {
-		notification, err := l.link.WaitForNotification(round)
-		switch {
-		case notification != nil:
-			c, err := parseChange(notification.Payload)
-			if err == nil {
-				report(notification.Channel, c)
-			}
-		case round.Err() != nil && !l.link.IsClosed():
-			return nil
-		default:
-			return err
-		}
+var errLinkLost = errors.New("the connection was lost")
+
+func (l *listener) relay(_, round context.Context) error {
+	select {
+	case <-round.Done():
+		return nil
+	case <-l.link.broken:
+		return errLinkLost
+	}
+}
+
+// close does not wait. Whatever the next listener sends on the link comes after this.
+func (l *listener) close() {
+	if unlisten, err := statement("UNLISTEN *"); err == nil {
+		l.link.post(unlisten)
 	}
 }
 
@@ -78,9 +119,8 @@ var errFellBehind = errors.New("some changes are no longer on record")
 
 // A poller reads the namespace's rows of coord.changes, whose ids are in the order of their commits.
 type poller struct {
-	conn *conn
-	link *link // nil if it shares those of work
-	salt []byte
+	watcher *watcher
+	salt    []byte
 
 	seen             cursor
 	polledAt, newsAt time.Time
@@ -93,18 +133,13 @@ type cursor struct {
 	ID   int64 // zero if there is no row
 }
 
-func (c *conn) newPoller(ctx context.Context, k *link, salt []byte) (p *poller, err error) {
-	p = &poller{conn: c, link: k, salt: salt}
-	p.seen, err = pollRow[cursor](ctx, p, "SELECT pg_postmaster_start_time(), pg_relation_filenode('coord.changes')::bigint, coalesce(max(id), 0) FROM coord.changes")
-	return p, err
+func (w *watcher) newPoller(ctx context.Context, salt []byte) (*poller, error) {
+	const sql = "SELECT pg_postmaster_start_time(), pg_relation_filenode('coord.changes')::bigint, coalesce(max(id), 0) FROM coord.changes WHERE id > 0"
+	seen, err := only(read[cursor](ctx, w.conn, sql))
+	return &poller{watcher: w, salt: salt, seen: seen}, err
 }
 
-func pollRow[Row any](ctx context.Context, p *poller, sql string, args ...any) (Row, error) {
-	if p.link == nil {
-		return only(read[Row](ctx, p.conn, sql, args...))
-	}
-	return only(queryLink[Row](ctx, p.link, sql, args...))
-}
+func (*poller) close() {}
 
 func (p *poller) tune(_ context.Context, add, _ []string) error {
 	if len(add) > 0 {
@@ -113,34 +148,33 @@ func (p *poller) tune(_ context.Context, add, _ []string) error {
 	return nil
 }
 
-func (p *poller) relay(ctx, round context.Context, report func(string, change) bool) error {
+func (p *poller) relay(ctx, round context.Context) error {
 	for {
 		pause := min(max(time.Since(p.newsAt)/4, minPollPause), maxPollPause)
 		if left := pause - time.Since(p.polledAt); left > 0 && wait.Sleep(round, left) != nil {
 			return nil
 		}
-		if err := p.poll(ctx, report); err != nil || round.Err() != nil {
+		if err := p.poll(ctx); err != nil || round.Err() != nil {
 			return err
 		}
 	}
 }
 
-func (p *poller) poll(ctx context.Context, report func(string, change) bool) error {
+func (p *poller) poll(ctx context.Context) error {
 	// The oldest rows go first, so none is missing while the last that was seen is there.
 	const sql = `
 		SELECT pg_postmaster_start_time() = $1 AND pg_relation_filenode('coord.changes')::bigint = $4
 				AND $2 = coalesce((SELECT id FROM coord.changes WHERE id >= $2 ORDER BY id LIMIT 1), 0),
-			(SELECT coalesce(max(id), 0) FROM coord.changes), array_agg(event), array_agg(token), array_agg(path)
+			(SELECT coalesce(max(id), 0) FROM coord.changes WHERE id > 0), array_agg(event), array_agg(token), array_agg(path)
 		FROM (SELECT DISTINCT event, token, path FROM coord.changes WHERE id > $2 AND path >= $3 AND path < $3 || '0') latest`
-	ctx, cancel := context.WithTimeout(ctx, p.conn.patience())
-	defer cancel()
-	latest, err := pollRow[struct {
+	c := p.watcher.conn
+	latest, err := only(read[struct {
 		Whole  bool
 		ID     int64
 		Events []event
 		Tokens []uint64
 		Keys   [][]byte
-	}](ctx, p, sql, p.seen.Boot, p.seen.ID, p.conn.key("/"), p.seen.File)
+	}](ctx, c, sql, p.seen.Boot, p.seen.ID, c.key("/"), p.seen.File))
 	if err != nil {
 		return err
 	}
@@ -149,9 +183,9 @@ func (p *poller) poll(ctx context.Context, report func(string, change) bool) err
 	}
 	p.seen.ID, p.polledAt = latest.ID, time.Now()
 	for i := range latest.Events {
-		c := change{latest.Events[i], latest.Tokens[i], latest.Keys[i]}
-		for _, channel := range c.channels(p.salt) {
-			if report(channel, c) {
+		news := change{Event: latest.Events[i], Token: latest.Tokens[i], Key: latest.Keys[i]}
+		for _, channel := range news.channels(p.salt) {
+			if p.watcher.report(channel, news) {
 				p.newsAt = p.polledAt
 			}
 		}

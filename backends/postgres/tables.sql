@@ -3,7 +3,7 @@
 --
 -- Paths are bytes, with their namespace in front, so that no encoding or collation has a say in which are the same.
 
--- coord.state has one row. Each write but a renewal locks it until it commits, which puts them all in one order.
+-- coord.state has one row. A write takes its turn by locking that row until it commits. Renewals and the fast path do not.
 ALTER TABLE coord.state
 	ADD IF NOT EXISTS salt            bytea NOT NULL,                -- keeps the channels' names from roles that cannot read this
 	ADD IF NOT EXISTS boot            timestamptz,                   -- when the server that took the last write had started
@@ -28,6 +28,11 @@ CREATE TABLE IF NOT EXISTS coord.leases (
 );
 -- Sessions that have closed have watched this beat on this server, and have left the rest of the timeout to others.
 ALTER TABLE coord.leases ADD IF NOT EXISTS watched_beat bigint, ADD IF NOT EXISTS watched_boot timestamptz, ADD IF NOT EXISTS watched_rest interval;
+-- The hashes of the paths whose every change the lease has asked to hear of. A session of an
+-- earlier revision never asks, and leaves this NULL. The fast path is not used while it has a lease.
+ALTER TABLE coord.leases ADD IF NOT EXISTS lines integer[];
+CREATE INDEX IF NOT EXISTS leases_unasking_idx ON coord.leases (id) WHERE lines IS NULL;
+CREATE INDEX IF NOT EXISTS leases_asking_idx ON coord.leases (id) WHERE lines <> '{}';
 
 CREATE TABLE IF NOT EXISTS coord.entries (
 	token    bigint PRIMARY KEY,
@@ -40,7 +45,10 @@ CREATE TABLE IF NOT EXISTS coord.entries (
 	original bytea,           -- the data that it joined with, once that has been replaced
 	since    timestamptz NOT NULL DEFAULT now()
 );
-ALTER TABLE coord.entries ADD IF NOT EXISTS replicated boolean NOT NULL DEFAULT false; -- it has come from a publisher
+ALTER TABLE coord.entries
+	ADD IF NOT EXISTS replicated boolean NOT NULL DEFAULT false, -- it has come from a publisher
+	ADD IF NOT EXISTS askers     text[] NOT NULL DEFAULT '{}',   -- the leases that listen for it to leave
+	ADD IF NOT EXISTS polled     boolean NOT NULL DEFAULT false; -- a session polls for it to leave
 CREATE UNIQUE INDEX IF NOT EXISTS entries_lease_id_key ON coord.entries (lease, id);
 CREATE INDEX IF NOT EXISTS entries_path_place_token_idx ON coord.entries (path, place, token);
 
@@ -63,6 +71,7 @@ CREATE TABLE IF NOT EXISTS coord.signposts (
 );
 
 -- The latest changes, for sessions that cannot hear NOTIFY. Their ids come from coord.draw.
+-- A row with a negative id is no change; see coord.mark_drawn.
 -- The table's own sequence is unused, but a dump of an earlier revision's data sets it.
 CREATE TABLE IF NOT EXISTS coord.changes (
 	id    bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,

@@ -1,13 +1,16 @@
 -- Triggers see to it that an operator's own SQL takes its turn, and is heard of, as a session's writes are.
+-- The fast path turns those of coord.entries off for its own transaction.
 
 CREATE OR REPLACE FUNCTION coord.wait_turn() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
 	PERFORM FROM coord.state FOR UPDATE;
+	PERFORM coord.shut_gate();
 	RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER wait_turn BEFORE DELETE ON coord.leases EXECUTE FUNCTION coord.wait_turn();
-CREATE OR REPLACE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.entries EXECUTE FUNCTION coord.wait_turn();
+CREATE OR REPLACE TRIGGER wait_turn BEFORE INSERT OR DELETE ON coord.leases EXECUTE FUNCTION coord.wait_turn();
+CREATE OR REPLACE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.entries
+	WHEN (current_setting('coord.fast_path', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION coord.wait_turn();
 CREATE OR REPLACE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.nodes EXECUTE FUNCTION coord.wait_turn();
 CREATE OR REPLACE TRIGGER wait_turn BEFORE INSERT OR UPDATE OR DELETE ON coord.signposts EXECUTE FUNCTION coord.wait_turn();
 
@@ -27,28 +30,44 @@ BEGIN
 	RETURN _above;
 END $$;
 
+CREATE OR REPLACE FUNCTION coord.channel(_salt bytea, _topic bytea) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+	SELECT 'coord_' || left(encode(sha256(_salt || _topic), 'hex'), 32)
+$$;
+
+-- inbox returns the topic on which a lease hears of its own entries, and of those that it has asked about.
+CREATE OR REPLACE FUNCTION coord.inbox(_lease text) RETURNS bytea LANGUAGE sql STABLE AS $$
+	SELECT convert_to('inbox' || _lease, 'SQL_ASCII')
+$$;
+
+-- topics returns those of an entry's change. Only sessions of earlier revisions listen on 'exit'.
+CREATE OR REPLACE FUNCTION coord.topics(_event text, _path bytea, _leases text[]) RETURNS bytea[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+	RETURN ARRAY['line'::bytea || _path] || CASE _event WHEN 'left' THEN ARRAY['exit'::bytea || _path] END
+		|| ARRAY(SELECT coord.inbox(lease) FROM unnest(_leases) lease WHERE _event <> 'joined');
+END $$;
+
 -- announce records a change, and sends it on the channel of each topic.
 CREATE OR REPLACE FUNCTION coord.announce(_event text, _path bytea, _token bigint, _topics bytea[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
+	_id    bigint;
 	_trims boolean;
 BEGIN
 	-- Ids have gaps, so the change that trims is the first past a multiple of 128. The subquery does not see the new row.
 	INSERT INTO coord.changes OVERRIDING SYSTEM VALUE VALUES (coord.draw(), _event, _path, _token)
-	RETURNING id / 128 > (SELECT max(id) FROM coord.changes) / 128 INTO _trims;
+	RETURNING id, id / 128 > (SELECT max(id) FROM coord.changes) / 128 INTO _id, _trims;
 	IF _trims THEN
-		DELETE FROM coord.changes WHERE id <= (SELECT id FROM coord.changes ORDER BY id DESC OFFSET 768 LIMIT 1);
+		DELETE FROM coord.changes WHERE id > -_id AND id <= (SELECT id FROM coord.changes ORDER BY id DESC OFFSET 768 LIMIT 1);
 	END IF;
-	PERFORM pg_notify('coord_' || left(encode(sha256(salt || topic), 'hex'), 32), concat_ws(' ', _event, _token, encode(_path, 'hex')))
+	PERFORM pg_notify(coord.channel(salt, topic), concat_ws(' ', _event, _token, encode(_path, 'hex')))
 	FROM coord.state, unnest(_topics) topic;
 END $$;
 
 CREATE OR REPLACE FUNCTION coord.announce_entry() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-	_path  bytea := coalesce(NEW.path, OLD.path);
+	_entry record := coalesce(NEW, OLD);
 	_event text := CASE TG_OP WHEN 'INSERT' THEN 'joined' WHEN 'UPDATE' THEN 'edited' ELSE 'left' END;
 BEGIN
-	PERFORM coord.announce(_event, _path, coalesce(NEW.token, OLD.token),
-		ARRAY['line'::bytea || _path] || CASE TG_OP WHEN 'DELETE' THEN ARRAY['exit'::bytea || _path] END);
+	PERFORM coord.announce(_event, _entry.path, _entry.token, coord.topics(_event, _entry.path, _entry.askers || _entry.lease));
 	RETURN NULL;
 END $$;
 
@@ -70,7 +89,8 @@ BEGIN
 	RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE ON coord.entries FOR EACH ROW EXECUTE FUNCTION coord.announce_entry();
+CREATE OR REPLACE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE ON coord.entries FOR EACH ROW
+	WHEN (current_setting('coord.fast_path', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION coord.announce_entry();
 CREATE OR REPLACE TRIGGER announce AFTER INSERT OR UPDATE OF data OR DELETE ON coord.nodes FOR EACH ROW EXECUTE FUNCTION coord.announce_node();
 CREATE OR REPLACE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE ON coord.signposts FOR EACH ROW EXECUTE FUNCTION coord.announce_signpost();
 
@@ -81,7 +101,7 @@ BEGIN
 	LOCK coord.changes IN EXCLUSIVE MODE;
 	CASE TG_TABLE_NAME
 	WHEN 'entries' THEN
-		PERFORM coord.announce('left', path, token, ARRAY['line'::bytea || path, 'exit'::bytea || path]) FROM coord.entries;
+		PERFORM coord.announce('left', path, token, coord.topics('left', path, askers || lease)) FROM coord.entries;
 	WHEN 'nodes' THEN
 		PERFORM coord.announce('deleted', path, 0,
 			ARRAY['node'::bytea || path] || ARRAY(SELECT 'tree'::bytea || top FROM unnest(coord.ancestors(path) || path) top)) FROM coord.nodes;

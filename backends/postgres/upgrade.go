@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgproto3"
+
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/wait"
 )
@@ -48,10 +50,7 @@ func (c *conn) installed(ctx context.Context) (installation, error) {
 	found, err := c.readInstallation(ctx)
 	var failure error
 	if errors.Is(err, errNoSchema) || err == nil && found.Revision < revision && found.MayUpgrade {
-		// Statements that are sent together are one transaction. If it fails, another session's may have succeeded.
-		failure = c.work.use(ctx, func(ctx context.Context, k *link) error {
-			return k.PgConn().Exec(ctx, installSQL(true)).Close()
-		})
+		failure = c.install(ctx) // If it fails, another session's may have succeeded.
 		found, err = c.readInstallation(ctx)
 	}
 	switch {
@@ -67,13 +66,24 @@ func (c *conn) installed(ctx context.Context) (installation, error) {
 	return found, err
 }
 
+func (c *conn) install(ctx context.Context) error {
+	r, err := newRequest(&pgproto3.Query{String: installSQL(true)}) // Statements that are sent together are one transaction.
+	if err != nil {
+		return err
+	}
+	r.writes = true
+	return c.work.do(ctx, r)
+}
+
 // keepUp tries again to upgrade the schema, until that or somebody else's upgrade has succeeded.
 func (l *lease) keepUp(ctx context.Context) {
 	// Each try that meets a long transaction holds all writes up for a moment.
 	const maxPause = time.Minute
 	for pause := time.Second; !l.has(revision) && wait.Sleep(ctx, pause/2+rand.N(pause)) == nil; pause = min(2*pause, maxPause) {
 		if found, err := l.installed(ctx); err == nil {
-			l.revision.Store(int64(found.Revision))
+			if earlier := l.revision.Swap(int64(found.Revision)); earlier < hasFastPath && l.has(hasFastPath) {
+				l.watcher.restart() // The watches so far have not asked.
+			}
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,16 +35,16 @@ func (l *lease) writeNodes(ctx context.Context, guards []driver.Guard, signpost 
 	created := make([]uint64, n)
 	for i, step := range steps {
 		created[i] = step.Created
-		actions[i], keys[i], data[i], versions[i], ephemeral[i] = actionNames[step.Action], l.key(step.Path), bytes.Clone(step.Data), step.Version, step.Ephemeral
+		actions[i], keys[i], data[i], versions[i], ephemeral[i] = actionNames[step.Action], l.key(step.Path), step.Data, step.Version, step.Ephemeral
 		if step.Sequential {
 			actions[i], keys[i] = "append", []byte(l.namespace+step.Path) // The path may be just a slash.
 		}
 	}
-	call, args := "CALL coord.write_nodes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10", []any{l.key("/"), tokens, signpost, actions, keys, data, versions, ephemeral}
+	sql, args := "CALL coord.write_nodes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10", []any{l.key("/"), tokens, signpost, actions, keys, data, versions, ephemeral}
 	if l.ChecksCreated() {
-		call, args = call+", $11", append(args, created)
+		sql, args = sql+", $11", append(args, created)
 	}
-	result, err := write[stepsResult](ctx, l, call+")", args...)
+	result, err := write[stepsResult](ctx, l, sql+")", args...)
 	if tried := len(result.Numbers); err != nil && tried > 0 {
 		return nil, &driver.StepError{Index: tried - 1, Err: err}
 	}

@@ -17,10 +17,7 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-const (
-	renewing  = "query LIKE '%renew_lease%'"
-	listening = "query LIKE '%coord.tune%'"
-)
+const renewing = "query LIKE '%renew_lease%'"
 
 func (s scene) connections(where string) int {
 	return s.count("SELECT count(*) FROM pg_stat_activity WHERE usename = 'coord' AND " + where)
@@ -40,10 +37,10 @@ func (s scene) openDialing(addr string, dial func(context.Context) error, opts .
 }
 
 // Each session has holds enough to use every connection that it may. The server has room for
-// four to a session. One session is slower to come back than the rest.
+// two to a session. One session is slower to come back than the rest.
 func TestAFleetKeepsItsHoldsOnAServerWithFewConnections(t *testing.T) {
 	t.Parallel()
-	const fleet, room = 6, 4 * 6
+	const fleet, room = 6, 2 * 6
 	restart := func(s scene) { s.Must(s.Server.Restart()) }
 	terminate := func(s scene) { s.endConnections("true") }
 	for name, c := range map[string]struct {
@@ -130,15 +127,10 @@ func TestAWaitNeedsNoFurtherConnection(t *testing.T) {
 			holder, waiter := s.Open(), s.Open()
 			s.sql("ALTER ROLE coord " + limit)
 			s.each(50, func(int) error { return fixture.ErrOf(waiter.Nodes().Get(s.Ctx, "/")) })
-			first, second := s.Lock(holder, "/first"), s.Lock(holder, "/second")
-			firstWait, secondWait := s.queue(waiter, "/first"), s.queue(waiter, "/second")
-			s.Must(first.Release())
-			s.Must(fixture.Receive(s.Within(30*time.Second), firstWait, "the waiter's turn"))
-
-			s.sql("ALTER ROLE coord LOGIN CONNECTION LIMIT -1")
-			fixture.AwaitEqual(s.Fixture, "sessions that listen", 2, func() int { return s.connections(listening) })
-			s.Must(second.Release())
-			s.Must(fixture.Receive(s.Fixture, secondWait, "the waiter's turn"))
+			hold := s.Lock(holder, "/job")
+			turn := s.queue(waiter, "/job")
+			s.Must(hold.Release())
+			s.Must(fixture.Receive(s.Within(30*time.Second), turn, "the waiter's turn"))
 		})
 	}
 }

@@ -22,7 +22,7 @@ func TestAbilities(t *testing.T) {
 		zookeeper  = nodes | port.HasLeaseChecker | port.HasChildFeeder | port.HasSweeper | port.HasScaffolder | port.HasBatcher
 		etcd       = inMemory | port.HasBatcher | port.HasSweeper | port.HasForgetful | port.HasSnapshotFeeder
 		consul     = nodes | port.HasCreationChecker | port.HasNodeLocker | port.HasSweeper | port.HasForgetful | port.HasBatcher
-		postgres   = inMemory | port.HasLeaseChecker | port.HasSweeper | port.HasForgetful | port.HasReaper
+		postgres   = inMemory | port.HasLeaseChecker | port.HasSweeper | port.HasForgetful | port.HasReaper | port.HasBatcher
 		kubernetes = lines | port.HasReaper
 	)
 	native := []string{"native_locks=true"}
