@@ -15,6 +15,8 @@ import (
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/etcd"
+	"github.com/coord/coord/driver"
+	"github.com/coord/coord/internal/core"
 	"github.com/coord/coord/recipes/revoke"
 	"github.com/coord/coord/rig/fixture"
 	"github.com/coord/coord/rig/secured"
@@ -22,8 +24,8 @@ import (
 )
 
 // A join also reads keys outside the namespace, unless the user may not.
+// The test is not parallel, since another test's new user would outdate the session's token.
 func TestEtcdFirstLockWithTheLeastRightsIsOneRequest(t *testing.T) {
-	t.Parallel()
 	secured.OnShared(t, versions, func(s secured.Scene) {
 		var joins atomic.Int32
 		count := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
@@ -115,5 +117,21 @@ func TestEtcdUserWithNoRightToRecords(t *testing.T) {
 			s.Errorf("the holder is shown as %+v", got)
 		}
 		s.HandOver(hold, session)
+	})
+}
+
+// The user may not read the keys that lack a leading slash, which Open finds out.
+// The test is not parallel, since another test's new user would outdate the token for that read.
+func TestEtcdBatchWithTheLeastRights(t *testing.T) {
+	secured.OnShared(t, versions, func(s secured.Scene) {
+		a := s.NewAccount()
+		batches, _ := driver.As[driver.Batcher](core.Of(s.Connect(s.URLOf(a))).Lease().Facts().Origin)
+		results, err := batches.Batch(s.Ctx, []driver.LineCall{joinOf("/a"), joinOf("/b")})
+		s.Must(err)
+		s.Must(errors.Join(results[0].Err, results[1].Err))
+
+		a.Limit(secured.NoAccess)
+		s.WantErr(fixture.ErrOf(batches.Batch(s.Ctx, []driver.LineCall{joinOf("/c"), leaveOf("/a", results[0].Line[0])})), driver.ErrDenied)
+		fixture.Equal(s, "entries of /a", len(s.Entries("/a")), 1)
 	})
 }
