@@ -11,6 +11,7 @@ import (
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/kit/kvtree"
+	"github.com/coord/coord/internal/kit/workers"
 	"github.com/coord/coord/internal/names"
 )
 
@@ -24,8 +25,14 @@ type mark struct {
 	restored bool   // it was found changed, and no listing has followed
 }
 
-// maxSeatLooks is how many seats are worth a look each, in place of that listing.
-const maxSeatLooks = 4 * maxOps
+const (
+	// maxSeatLooks is how many entries are worth a look each, in place of that listing. It is high,
+	// because the listing walks past every entry that any session has deleted in the last 15 minutes.
+	// It must stay below what a seats.Chart remembers.
+	maxSeatLooks = 512 * maxOps
+	// sweepRequests is how many requests a sweep has under way at once.
+	sweepRequests = 4
+)
 
 func (l *lease) Sweep(ctx context.Context) error {
 	return l.seats.Sweep(
@@ -43,14 +50,8 @@ func (l *lease) possibleStrays(ctx context.Context, left []string) ([]string, er
 	if err := l.rewriteMark(ctx); err != nil {
 		return nil, err
 	}
-	seats := make([]string, len(left))
-	for i, key := range left {
-		dir, name := kvtree.SplitKey(key)
-		seats[i] = dir + seatOf(driver.Entry{Name: name})
-	}
-	slices.Sort(seats)
-	if seats = slices.Compact(seats); !l.mark.restored && len(seats) <= maxSeatLooks {
-		return l.keysUnder(ctx, seats)
+	if !l.mark.restored && len(left) <= maxSeatLooks {
+		return l.keysInSeats(ctx, left)
 	}
 	keys, err := l.allKeys(ctx, l.allLines())
 	if errors.Is(err, errFiltered) { // The token may read what it has written.
@@ -61,6 +62,23 @@ func (l *lease) possibleStrays(ctx context.Context, left []string) ([]string, er
 		_, name := kvtree.SplitKey(key)
 		return !l.owns(name)
 	}), err
+}
+
+// keysInSeats returns the keys that are now in the seats of some entries that have left.
+func (l *lease) keysInSeats(ctx context.Context, left []string) ([]string, error) {
+	seats := make([]string, len(left))
+	for i, key := range left {
+		dir, name := kvtree.SplitKey(key)
+		seats[i] = dir + seatOf(driver.Entry{Name: name})
+	}
+	slices.Sort(seats)
+	chunks := slices.Collect(slices.Chunk(slices.Compact(seats), maxOps))
+	keys := make([][]string, len(chunks))
+	err := workers.Each(chunks, sweepRequests, func(i int, chunk []string) (err error) {
+		keys[i], err = l.keysUnder(ctx, chunk)
+		return err
+	})
+	return slices.Concat(keys...), err
 }
 
 func (l *lease) markKey() string { return l.epochKey + ".mark" }

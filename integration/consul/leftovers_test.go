@@ -2,6 +2,9 @@ package consul
 
 import (
 	"context"
+	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +12,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/backends/consul"
+	"github.com/coord/coord/driver"
 	"github.com/coord/coord/rig/fixture"
 	"github.com/coord/coord/rig/testserver"
 )
@@ -45,4 +50,26 @@ func TestConsulRemembersFewKeysOfManyAcquisitions(t *testing.T) {
 	if len(keys) != acquisitions || len(remembered) > 16 {
 		t.Errorf("Consul remembers %d of %d entries, want 16 at most of %d", len(remembered), len(keys), acquisitions)
 	}
+}
+
+// A listing of all lines would walk past every session's deleted keys.
+func TestASweepAfterManyPathsFindsItsStraysWithoutAListing(t *testing.T) {
+	t.Parallel()
+	b := newBatching(newScene(t, testserver.New(t, testserver.Consul, testserver.Options{})), consul.Options{})
+	var leaves []driver.LineCall
+	for n := range 100 {
+		leaves = append(leaves, b.joinAll(joinCall(fmt.Sprint("/a", n)), joinCall(fmt.Sprint("/b", n)), joinCall(fmt.Sprint("/c", n)))...)
+	}
+	restore, err := b.Server.BackUp()
+	b.Must(err)
+	for chunk := range slices.Chunk(leaves, 30) {
+		b.leaveAll(1, chunk...)
+	}
+	b.Must(restore())
+	fixture.Equal(t, "strays", len(b.keysBelow("/_coord/lines/")), len(leaves))
+
+	b.stage(answering("/v1/kv/"+b.Namespace[1:]+"/_coord/lines/", http.StatusBadGateway, ""))
+	sweeper, _ := driver.As[driver.Sweeper](b.lease)
+	b.Must(sweeper.Sweep(b.Ctx))
+	fixture.Equal(t, "strays after a sweep", len(b.keysBelow("/_coord/lines/")), 0)
 }
