@@ -8,6 +8,9 @@ import (
 // Batcher is implemented by a [Lease] that can make several joins and leaves in one request and one
 // write. The core gathers the calls that wait at the same moment. A call that is alone goes to
 // [Lease.Join] or [Lease.Leave], as does every later try.
+//
+// The core does not look for a Batcher below a wrapper, since a batch would then bypass the wrapper's
+// Join and Leave. A wrapper that wants batches implements it too.
 type Batcher interface {
 	// BatchLimit returns how many calls such as this one would fill a batch. Below two, the call is sent
 	// alone. That suits a call that may have to wait, since it would hold up the rest of its batch.

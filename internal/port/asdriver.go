@@ -16,10 +16,6 @@ func AsDriver(port Lease) driver.Lease {
 		layer
 		driver.Adder
 	}{top, f})
-	add(HasBatcher, struct {
-		layer
-		driver.Batcher
-	}{top, f})
 	add(HasEntryData, struct {
 		layer
 		driver.EntryData
@@ -96,6 +92,12 @@ func AsDriver(port Lease) driver.Lease {
 		layer
 		driver.Copier
 	}{top, f})
+	if facts.Has(HasBatcher) { // It counts only in the outermost layer.
+		return struct {
+			layer
+			driver.Batcher
+		}{top, f}
+	}
 	return top
 }
 

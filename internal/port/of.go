@@ -43,7 +43,10 @@ func Of(l driver.Lease) Lease {
 		a.facts.Numbering, a.facts.Origin = shown.facts.Numbering, shown.facts.Origin
 	}
 	a.adder = find[driver.Adder](a, HasAdder, none)
-	a.Batcher = find[driver.Batcher](a, HasBatcher, none)
+	a.Batcher = none
+	if _, own := l.(driver.Batcher); own { // A batch must not go around a wrapper's Join and Leave.
+		a.Batcher = find[driver.Batcher](a, HasBatcher, none)
+	}
 	a.EntryData = find[driver.EntryData](a, HasEntryData, none)
 	a.NativeLocker = find[driver.NativeLocker](a, HasNativeLocker, none)
 	a.Sweeper = find[driver.Sweeper](a, HasSweeper, none)
