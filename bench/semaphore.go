@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/coord/coord"
 	"github.com/coord/coord/internal/wait"
 	"github.com/coord/coord/recipes/semaphore"
 	"github.com/coord/coord/rig/testserver"
@@ -22,19 +23,14 @@ func semaphores(ctx context.Context, kinds []testserver.Kind) error {
 	if len(kinds) == 0 || !strings.Contains(semaphoreLoad, *match) {
 		return nil
 	}
-	fmt.Print("\n| Server | Semaphore | In use | Target | | For each permit |\n|---|---|--:|--:|---|---|\n")
+	fmt.Print("\n| Server | Semaphore | In use | Target | |\n|---|---|--:|--:|---|\n")
 	for _, kind := range kinds {
 		run := &semaphoreRun{permits: 100, hold: 100 * time.Millisecond, warmUp: 3 * time.Second, window: time.Duration(*rounds) * *window, aim: 0.6}
-		r, err := newRig(kind, testserver.Options{RaiseLimits: true})
+		use, err := run.onServer(ctx, kind)
 		if err != nil {
-			return err
-		}
-		use, each, err := run.on(ctx, r)
-		if r.close(); err != nil {
 			return fmt.Errorf("%s, %s: %w", kind, semaphoreLoad, err)
 		}
-		fmt.Printf("| %s | %d permits held for %v | %.0f%% | %.0f%% | %s | %.1f requests, %.1f KiB |\n",
-			kind, run.permits, run.hold, 100*use, 100*run.aim, metOrShort(use >= run.aim), each.requests, each.bytes/1024)
+		fmt.Printf("| %s | %d permits held for %v | %.0f%% | %.0f%% | %s |\n", kind, run.permits, run.hold, 100*use, 100*run.aim, metOrShort(use >= run.aim))
 	}
 	return nil
 }
@@ -53,7 +49,7 @@ func busySemaphores(ctx context.Context, r *rig) (string, error) {
 		{permits: 100, hold: 2 * time.Second, window: 6 * time.Second, aim: 0.9},
 		{permits: 1000, hold: 20 * time.Second, window: 10 * time.Second},
 	} {
-		use, each, err := run.on(ctx, r)
+		use, each, err := run.metered(ctx, r)
 		if err == nil && use < run.aim {
 			err = fmt.Errorf("less than %.0f%% of the permits are in use", 100*run.aim)
 		}
@@ -67,7 +63,7 @@ func busySemaphores(ctx context.Context, r *rig) (string, error) {
 type semaphoreRun struct {
 	permits      int
 	hold, window time.Duration
-	warmUp       time.Duration // at least one hold
+	warmUp       time.Duration // or one hold, if that is longer
 	aim          float64
 
 	mu       sync.Mutex
@@ -87,13 +83,35 @@ func (s *semaphoreRun) sample() (inUse, acquired int) {
 	return s.inUse, s.acquired
 }
 
-// on returns the mean share of the permits that is in use, from when the first are released.
-func (s *semaphoreRun) on(ctx context.Context, r *rig) (use float64, each cost, _ error) {
-	route, sessions, err := r.meteredSessions(ctx, 20)
+const semaphoreSessions = 20
+
+// onServer runs on a server of its own, where each session stands for a host.
+func (s *semaphoreRun) onServer(ctx context.Context, kind testserver.Kind) (use float64, _ error) {
+	r, err := newRig(kind, testserver.Options{RaiseLimits: true})
+	if err != nil {
+		return 0, err
+	}
+	defer r.close()
+	sessions, err := each(r, semaphoreSessions, func(addr string) (coord.Session, error) { return r.open(ctx, addr) })
+	if err != nil {
+		return 0, err
+	}
+	use, _, err = s.on(ctx, sessions, func(sample func() error) (cost, error) { return cost{}, sample() })
+	return use, err
+}
+
+// metered also returns the cost of a permit.
+func (s *semaphoreRun) metered(ctx context.Context, r *rig) (use float64, each cost, _ error) {
+	route, sessions, err := r.meteredSessions(ctx, semaphoreSessions)
 	if err != nil {
 		return 0, each, err
 	}
 	defer closeAll(sessions)
+	return s.on(ctx, sessions, route.measure)
+}
+
+// on returns the mean share of the permits that is in use, from when the first are released.
+func (s *semaphoreRun) on(ctx context.Context, sessions []coord.Session, measure func(func() error) (cost, error)) (use float64, each cost, _ error) {
 	working, stop := context.WithCancel(ctx)
 	defer stop()
 	workers, working := errgroup.WithContext(working)
@@ -108,7 +126,7 @@ func (s *semaphoreRun) on(ctx context.Context, r *rig) (use float64, each cost, 
 
 	_, before := s.sample()
 	var sum, samples int
-	total, _ := route.measure(func() error {
+	total, _ := measure(func() error {
 		for end := time.Now().Add(s.window); time.Now().Before(end) && wait.Sleep(working, 5*time.Millisecond) == nil; samples++ {
 			inUse, _ := s.sample()
 			sum += inUse

@@ -54,8 +54,8 @@ func (cfg Config) window(tick time.Time) time.Duration {
 // patience returns how long a replica leaves a tick to those ranked before it. It rises with
 // the rank, and stays so far within the window that even the last replica is in time.
 func patience(rank int, window time.Duration) time.Duration {
-	n := time.Duration(rank)
-	return min(n*rankStep, window*3/4*n/(n+2))
+	share := 0.75 * float64(rank) / float64(rank+2)
+	return min(time.Duration(rank)*rankStep, time.Duration(share*float64(window)))
 }
 
 // holdBack returns how long to sleep before the next look at the record, or zero to get in line now.
