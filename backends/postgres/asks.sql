@@ -25,7 +25,7 @@ BEGIN
 		SELECT array_agg(token), array_agg(token) FILTER (WHERE lease <> _lease AND path = _path AND NOT CASE WHEN _polls THEN polled ELSE _lease = ANY (askers) END)
 		INTO _there, _unasked FROM coord.entries WHERE token = ANY (_tokens);
 		EXIT WHEN _unasked IS NULL OR NOT _there @> _tokens;
-		PERFORM coord.pass_gate(ARRAY[_path]), set_config('synchronous_commit', 'off', true);
+		PERFORM coord.pass_gate('{}', ARRAY[_path]), set_config('synchronous_commit', 'off', true);
 		-- Leases that have ended are dropped, or they would pile up in an entry that stays for long.
 		UPDATE coord.entries SET polled = polled OR _polls,
 			askers = CASE WHEN _polls THEN askers ELSE ARRAY(SELECT id FROM coord.leases WHERE id = ANY (askers)) || _lease END
@@ -37,8 +37,8 @@ BEGIN
 	COMMIT;
 END $$;
 
--- tell_askers sends word that an entry has left on the fast path, with the front of its line. The caller has the path's lock,
--- so the line is the same when it commits. A lock is granted on this word alone, so the word is signed with the salt.
+-- tell_askers sends word that an entry has left on the fast path, with the front of its line. The caller has the lock for leaves,
+-- so those entries are still there when it commits. A lock is granted on this word alone, so the word is signed with the salt.
 CREATE OR REPLACE FUNCTION coord.tell_askers(_askers text[], _path bytea, _token bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
 	_word text := concat_ws(' ', 'left', _token, encode(_path, 'hex'),

@@ -15,7 +15,7 @@ DECLARE
 BEGIN
 	LOOP
 		CALL coord.set_up();
-		PERFORM coord.pass_gate(_paths || _leave_paths);
+		PERFORM coord.pass_gate(_paths, _leave_paths);
 		-- The lease 'forgotten' has never asked either, so the fast path is not used while grants are held back.
 		SELECT (SELECT epoch = _epoch FROM coord.leases WHERE id = _lease) AND NOT EXISTS (SELECT FROM coord.leases WHERE lines IS NULL)
 			AND writer = xmin AND boot = pg_postmaster_start_time() AND database = coord.database() AND NOT new_salt AND (current_setting('fsync')::boolean OR NOT durable),

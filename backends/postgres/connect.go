@@ -41,9 +41,9 @@ func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, err
 	}
 
 	opened, err := pgconn.ConnectConfig(context.WithValue(ctx, connecting{}, k), &config.Config)
+	var wire *pgconn.HijackedConn
 	if err == nil {
-		// pgx cannot send while it waits for an answer or a notification.
-		k.wire, err = opened.Hijack()
+		wire, err = opened.Hijack() // pgx cannot send while it waits for an answer or a notification.
 	}
 	if err != nil {
 		if k.socket != nil {
@@ -51,8 +51,7 @@ func connect(ctx context.Context, host *pgx.ConnConfig, addr string) (*link, err
 		}
 		return nil, err
 	}
-	k.running.Go(k.send)
-	k.running.Go(k.receive)
+	k.start(wire)
 	return k, nil
 }
 

@@ -14,12 +14,14 @@ CREATE OR REPLACE FUNCTION coord.hash(_path bytea) RETURNS integer LANGUAGE sql 
 $$;
 
 -- pass_gate locks paths, and turns off the triggers that would take the turn and announce every change.
--- Paths share 2,048 locks, so that batches cannot fill the server's table of locks.
-CREATE OR REPLACE FUNCTION coord.pass_gate(_paths bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+-- A line has one lock for its joins, and another for its leaves and the asks about those. So a hand-off waits for no join.
+-- Paths share 1,024 locks of each kind, so that batches cannot fill the server's table of locks.
+CREATE OR REPLACE FUNCTION coord.pass_gate(_joins bytea[], _leaves bytea[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
 	LOCK coord.state IN ACCESS SHARE MODE;
 	PERFORM pg_advisory_xact_lock_shared(1668247410, -1), set_config('coord.fast_path', 'on', true);
-	PERFORM pg_advisory_xact_lock(1668247410, key) FROM (SELECT coord.hash(path) & 2047 FROM unnest(_paths) path ORDER BY 1) keys (key);
+	PERFORM pg_advisory_xact_lock(1668247410, key) FROM (
+		SELECT coord.hash(unnest(_joins)) & 1023 UNION ALL SELECT coord.hash(unnest(_leaves)) & 1023 | 1024 ORDER BY 1) keys (key);
 END $$;
 
 -- announce_in_order is announce for the fast path. Pollers need the ids of changes to be in the order of their commits.

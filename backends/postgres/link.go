@@ -55,6 +55,13 @@ type link struct {
 
 func newLink() *link { return &link{sendable: make(wait.Bell, 1), broken: make(chan struct{})} }
 
+// start takes over a connection that has logged in. A call of close must follow.
+func (k *link) start(wire *pgconn.HijackedConn) {
+	k.wire = wire
+	k.running.Go(k.send)
+	k.running.Go(k.receive)
+}
+
 // do returns once a request is answered. Its error follows the rules of package driver, for a write.
 func (k *link) do(ctx context.Context, r *request) error {
 	if err := ctx.Err(); err != nil {

@@ -58,7 +58,7 @@ func (l *lease) watch(ctx context.Context, s subject, hear func(*watch, change))
 }
 
 // heard is the cause of a watch that has ended with the change that it was waiting for.
-type heard struct{ change change } //nolint:errname // It is a context's cause, and no failure.
+type heard struct{ change change }
 
 func (*heard) Error() string { return "the watch has heard of a change" }
 

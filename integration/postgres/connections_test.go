@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/coord/coord"
 	"github.com/coord/coord/backends/postgres"
@@ -36,7 +37,29 @@ func (s scene) openDialing(addr string, dial func(context.Context) error, opts .
 	return s.OpenDriver(postgres.FromConfig(config), opts...)
 }
 
-// Each session has holds enough to use every connection that it may. The server has room for
+// Each session has several callers, which hold, wait, watch and write. Every dial is counted, so none can slip between two looks.
+func TestThirtyBusySessionsUseSixtyConnections(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{}))
+	var dialed atomic.Int64
+	var callers errgroup.Group
+	for i := range 30 {
+		session := s.openDialing(s.Server.Addr(), func(context.Context) error { dialed.Add(1); return nil })
+		for j := range 6 {
+			callers.Go(func() error {
+				return session.Mutex(fmt.Sprint("/job", j)).Do(s.Ctx, func(ctx context.Context, _ coord.Hold) error {
+					return fixture.ErrOf(session.Nodes().Create(ctx, fmt.Sprint("/n", i, "-", j), nil))
+				})
+			})
+		}
+	}
+	s.Must(callers.Wait())
+	if open := s.connections("true"); dialed.Load() > 60 || open > 60 {
+		t.Errorf("the sessions have made %d connections, and have %d", dialed.Load(), open)
+	}
+}
+
+// Each session has many holds to watch. The server has room for
 // two to a session. One session is slower to come back than the rest.
 func TestAFleetKeepsItsHoldsOnAServerWithFewConnections(t *testing.T) {
 	t.Parallel()

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"fmt"
 	"testing"
 
@@ -42,11 +43,19 @@ func (s scene) rows() int {
 func TestLockingManyPathsLeavesNoPile(t *testing.T) {
 	s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{}))
 	session := s.Open()
-	s.lockEach(session, "/first", 1000)
-	few := s.rows()
-	s.lockEach(session, "/more", 9000)
-	if many := s.rows(); many > few+128 || many > 1000 { // The latest changes are trimmed 128 at a time.
-		t.Errorf("there are %d rows after 1,000 paths, and %d after 10,000", few, many)
+	for _, callers := range []int{1, 256} {
+		var all errgroup.Group
+		for i := range callers {
+			all.Go(func() (err error) {
+				for j := 0; j < max(1000/callers, 40) && err == nil; j++ {
+					err = session.Mutex(fmt.Sprint("/order/", callers, "/", i, "/", j)).Do(s.Ctx, func(context.Context, coord.Hold) error { return nil })
+				}
+				return err
+			})
+		}
+		if s.Must(all.Wait()); s.rows() > 50 {
+			t.Errorf("%d callers have left %d rows", callers, s.rows())
+		}
 	}
 }
 
