@@ -14,7 +14,7 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-// failWrites has every write but a renewal fail with an error of the server's, until the function is called.
+// failWrites has every write that draws a number fail with an error of the server's, until the function is called.
 func (s scene) failWrites(code, message string) (pass func()) {
 	s.sql(fmt.Sprintf(`CREATE FUNCTION public.fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE SQLSTATE '%s' USING MESSAGE = '%s'; END $$;
 		CREATE TRIGGER fail AFTER INSERT ON coord.changes EXECUTE FUNCTION public.fail()`, code, message))
@@ -62,6 +62,8 @@ func TestALatchOutlastsAServerThatIsOutOfRoom(t *testing.T) {
 				}
 			}))
 			hold := s.Lock(s.Open(steady), "/job")
+			// A join sends a notification only if the line is watched.
+			s.Must(fixture.ErrOf(s.OpenLease(s.Server.Addr(), time.Hour).WatchLine(s.Ctx, "/job")))
 			pass := fill(s)
 
 			_, err := standby.Nodes().Create(s.Ctx, "/n", nil)
