@@ -18,17 +18,18 @@ import (
 
 const tripTime = 2 * time.Millisecond
 
-// A slowServer answers each join, leave and batch after tripTime. It never answers
+// A slowServer answers each join, leave and batch after a trip. It never answers
 // a join below /stuck, and denies a request that has a join below /denied.
 type slowServer struct {
 	driver.Conn
+	trip  time.Duration
 	cores chan struct{} // bounds the requests that it serves at once
 
-	requests, joins atomic.Int64
+	requests atomic.Int64
 }
 
 func openSlow(t *testing.T, cores int) (*slowServer, *core.Session) {
-	server := &slowServer{Conn: connect(t, newStore(), sessionTimeout), cores: make(chan struct{}, cores)}
+	server := &slowServer{Conn: connect(t, newStore(), sessionTimeout), trip: tripTime, cores: make(chan struct{}, cores)}
 	return server, open(t, server, 0)
 }
 
@@ -47,7 +48,7 @@ func (slowLease) BatchLimit(driver.LineCall) int { return 20 }
 func (l slowLease) Batch(ctx context.Context, calls []driver.LineCall) ([]driver.LineResult, error) {
 	l.server.requests.Add(1)
 	l.server.cores <- struct{}{}
-	time.Sleep(tripTime)
+	time.Sleep(l.server.trip)
 	<-l.server.cores
 	for _, call := range calls {
 		switch {
@@ -56,8 +57,6 @@ func (l slowLease) Batch(ctx context.Context, calls []driver.LineCall) ([]driver
 		case strings.HasPrefix(call.Path, "/stuck") && call.Join != nil:
 			<-ctx.Done()
 			return nil, ctx.Err()
-		case call.Join != nil:
-			l.server.joins.Add(1)
 		}
 	}
 	return oneByOne(context.WithoutCancel(ctx), l.Lease, calls), nil
@@ -177,33 +176,37 @@ func TestRequestsThatHangHoldOthersUpOnlyBriefly(t *testing.T) {
 	})
 }
 
-// Requests go on coming however slow the answers are, and each gives up after a while.
+// Callers go on coming however slow the answers are, and each gives up after a while.
 func TestThroughputLevelsOffPastCapacity(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		const (
-			capacity = 5 // locks in a millisecond
-			ticks    = 1500
-			patience = 200 * time.Millisecond
-		)
-		server, session := openSlow(t, 1)
-		var callers sync.WaitGroup
-		var served atomic.Int64
-		for i := range ticks * 3 * capacity {
+	for _, pause := range []time.Duration{0, 150 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			const capacity = 1000 // locks in a second
+			server, session := openSlow(t, 1)
+			server.trip = 10 * time.Millisecond
+			var callers sync.WaitGroup
 			callers.Go(func() {
-				ctx, cancel := context.WithTimeout(t.Context(), patience)
-				defer cancel()
-				if lockOnce(ctx, session, fmt.Sprint("/order", i)) == nil {
-					served.Add(1)
-				}
+				time.Sleep(time.Second)
+				server.cores <- struct{}{}
+				time.Sleep(pause)
+				<-server.cores
 			})
-			time.Sleep(time.Millisecond / 3 / capacity)
-		}
-		callers.Wait()
-		if t.Logf("%d joins gave %d locks", server.joins.Load(), served.Load()); served.Load() < ticks*capacity*9/10 {
-			t.Errorf("the server has room for %d", ticks*capacity)
-		}
-	})
+			var served atomic.Int64
+			for i := range 4 * 3 * capacity {
+				callers.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+					defer cancel()
+					if lockOnce(ctx, session, fmt.Sprint("/order", i)) == nil && i >= 2*3*capacity {
+						served.Add(1)
+					}
+				})
+				time.Sleep(time.Second / 3 / capacity)
+			}
+			if callers.Wait(); served.Load() < 2*capacity*9/10 {
+				t.Errorf("after a pause of %v, the last two seconds gave %d locks, where %d fit", pause, served.Load(), 2*capacity)
+			}
+		})
+	}
 }
 
 func (l *chaosLease) BatchLimit(driver.LineCall) int { return 8 }

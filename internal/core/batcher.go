@@ -151,8 +151,11 @@ func (b *batcher) keepSending(s slot) {
 		b.lease.send(calls)
 
 		b.mu.Lock()
-		if s == b.era && len(calls) > 0 {
+		if len(calls) > 0 {
 			b.took = time.Since(began)
+		}
+		if s != b.era && b.weight > 0 { // The server is slow, not stalled, so more requests would only make it slower.
+			b.watchForStall()
 		}
 	}
 	b.mu.Unlock()
