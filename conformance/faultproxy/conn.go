@@ -131,9 +131,7 @@ func (c *conn) pass(d Direction, next chunk) bool {
 	p := c.p
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for c.ctx.Err() == nil && c.blocked(d) {
-		p.changed.Wait()
-	}
+	c.awaitUnblocked(d)
 	if t := p.trap; t != nil && d == Replies && next.data != nil && !c.stranded && c.ctx.Err() == nil {
 		p.mu.Unlock()
 		applied := t.applied()
@@ -143,6 +141,7 @@ func (c *conn) pass(d Direction, next chunk) bool {
 			p.reset()
 			p.changed.Broadcast()
 		}
+		c.awaitUnblocked(d) // The trap may have called Drop.
 	}
 
 	n := int64(len(next.data))
@@ -164,6 +163,13 @@ func (c *conn) pass(d Direction, next chunk) bool {
 		c.asked = false
 	}
 	return true
+}
+
+// awaitUnblocked needs p.mu.
+func (c *conn) awaitUnblocked(d Direction) {
+	for c.ctx.Err() == nil && c.blocked(d) {
+		c.p.changed.Wait()
+	}
 }
 
 func (c *conn) blocked(d Direction) bool {
