@@ -164,10 +164,11 @@ func (l batching) withToken(ctx context.Context, token uint64) map[string]driver
 	return found
 }
 
-// removeOthers removes the entries that have a token, on all paths but one.
+// removeOthers removes the entries that have a token, on all paths but one. It spares a
+// wave's rivals too, so that the first sign of the flaw is always the same.
 func (l batching) removeOthers(ctx context.Context, spared string, token uint64) {
 	for path, e := range l.withToken(ctx, token) {
-		if path != spared {
+		if path != spared && string(e.Data) != "rival" {
 			_ = l.Lease.(driver.Evictor).Evict(ctx, path, e) // It may have left meanwhile.
 		}
 	}
