@@ -59,7 +59,12 @@ func (s *Semaphore) Acquire(ctx context.Context, n int) (coord.Hold, error) {
 		member, done := l.await(ctx)
 		defer done()
 		if member != nil {
-			return s.permit(s.size, member).Lock(ctx)
+			// If the permit was not idle after all, the entry must not stay: Curator's waiter counts it.
+			briefly, cancel := context.WithTimeout(ctx, lobbyLasts)
+			defer cancel()
+			if hold, err := s.permit(s.size, member).Lock(briefly); err == nil || ctx.Err() != nil || briefly.Err() == nil {
+				return hold, err
+			}
 		}
 	}
 	return s.passGate(ctx, n)
