@@ -92,6 +92,11 @@ func (r *replica) holdBack(ctx context.Context, rec record) (time.Duration, erro
 	if line, err := r.lock.Line(ctx); err != nil || len(line) < enoughInLine {
 		return 0, err
 	}
+	pause := max(window/4, 1)
+	if left := next.Add(window).Sub(now); rec.Running.IsZero() && left > 0 {
+		// Those in line may be dead, so the last look must come just before the tick is missed.
+		return min(pause, max(left/2, rankStep/4)), nil
+	}
 	r.vigil = vigil{}
-	return max(window/4, 1), nil
+	return pause, nil
 }

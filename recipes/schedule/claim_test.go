@@ -106,6 +106,25 @@ func TestOneReplicaStandsByDuringALongJob(t *testing.T) {
 	})
 }
 
+func TestATickIsNotMissedBehindEntriesThatGoJustInTime(t *testing.T) {
+	withFleet(t, schedule.Config{When: schedule.Every(time.Minute), Grace: 20 * sec}, func(f *fleet) {
+		f.until(40 * sec)
+		f.start("a", -30*sec)
+		f.start("b", -30*sec)
+		f.start("z", 0)
+		f.until(59 * sec)
+		other := must(coord.Open(f.Context(), f.url))
+		defer other.Close()
+		for range 2 { // They stand for the entries of dead replicas.
+			go func() { _, _ = other.Mutex("/job/lock").Lock(f.Context()) }()
+		}
+		f.until(77 * sec)
+		other.Close()
+		f.until(80 * sec)
+		f.want("z1m0s")
+	})
+}
+
 func TestReplicasLineUpAfreshAfterAnOutage(t *testing.T) {
 	withFleet(t, schedule.Config{When: schedule.Every(5 * sec), Grace: time.Minute}, func(f *fleet) {
 		replicas := f.startMore(20)
