@@ -38,14 +38,22 @@ func (l *lease) AwaitLeave(ctx context.Context, path string, entries []driver.En
 	defer looking.Wait()
 	defer cancel()
 	// A waiter that comes from far back has no recent look, and its turn is near.
+	var looked <-chan struct{} // closed once that look has ended, or is too old to count
 	if l.looks.stale(l.foreignKeys(path, kind)) {
-		looking.Go(func() { _ = l.lookBeforeTurn(ctx, path, kind) }) // After an error, it is repeated below.
+		fresh, done := context.WithTimeout(ctx, lookLasts)
+		looked = fresh.Done()
+		looking.Go(func() {
+			defer done()
+			_ = l.lookBeforeTurn(ctx, path, kind) // After an error, it is repeated below.
+		})
 	}
 	left, err := l.awaitEntries(ctx, path, entries)
 	if err != nil {
 		return nil, err
 	}
-	looking.Wait()
+	if looked != nil {
+		<-looked
+	}
 	if err := l.lookBeforeTurn(ctx, path, kind); err != nil { // It also shows a restore.
 		return nil, err
 	}

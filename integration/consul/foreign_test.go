@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/coord/coord"
+	"github.com/coord/coord/backends/consul"
 	"github.com/coord/coord/recipes/rwlock"
 	"github.com/coord/coord/recipes/semaphore"
 	"github.com/coord/coord/rig/fixture"
@@ -139,6 +141,30 @@ func TestAWaiterLooksForAStockLockHoweverItsTurnComes(t *testing.T) {
 			s.WantErr(fixture.Receive(s.Fixture, result, "the waiter's turn"), coord.ErrRefused, "native_locks=true")
 		})
 	}
+}
+
+func TestALookThatHangsHoldsUpNoHandOff(t *testing.T) {
+	t.Parallel()
+	b := newBatching(newScene(t, testserver.Shared(t, testserver.Consul)), consul.Options{})
+	hold := b.Lock(b.Open(), "/x")
+	line, err := b.lease.Join(b.Ctx, "/x", *joinCall("/x").Join)
+	b.Must(err)
+	var hanging atomic.Bool
+	b.stage(func(_ http.ResponseWriter, r *http.Request) bool {
+		hangs := strings.HasSuffix(r.URL.Path, b.Namespace+"/x") && !hanging.Swap(true)
+		if hangs {
+			_ = hold.Release() // The wait below fails if this does.
+			<-r.Context().Done()
+		}
+		return hangs
+	})
+	time.Sleep(200 * time.Millisecond) // The look that the join took must have gone stale.
+
+	ctx, cancel := context.WithTimeout(b.Ctx, patience/2) // The look itself may take a whole session timeout.
+	defer cancel()
+	left, err := b.lease.AwaitLeave(ctx, "/x", line)
+	b.Must(err)
+	fixture.Equal(t, "the entry that has left", left[0].Name, line[0].Name)
 }
 
 func TestARepeatedJoinLooksForAStockLock(t *testing.T) {
