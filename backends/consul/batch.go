@@ -13,7 +13,7 @@ import (
 	"github.com/coord/coord/driver"
 )
 
-// A batch is one transaction: the check of the epoch, and then the steps that each call would send alone.
+// A batch is one transaction: the check of the epoch if it has a join, and then the steps that each call would send alone.
 
 const (
 	// maxTxnBytes is the largest request that an agent takes by default.
@@ -48,6 +48,7 @@ func (l *lease) batchLimit(path string, steps int, value []byte) int {
 type share struct {
 	steps  []op // The first has the entry as its result. There are none if the call must go alone.
 	checks []op // for foreign holders
+	isJoin bool
 	// finish takes the results of the steps, once the transaction has been applied.
 	finish func(context.Context, api.KVPairs) ([]driver.Entry, error)
 	result *driver.LineResult
@@ -64,7 +65,7 @@ func (l *lease) joinShare(path string, req driver.JoinRequest) share {
 	if err != nil {
 		return share{}
 	}
-	return share{steps: steps, checks: l.guesses.checks(j.foreign), finish: func(ctx context.Context, results api.KVPairs) ([]driver.Entry, error) {
+	return share{isJoin: true, steps: steps, checks: l.guesses.checks(j.foreign), finish: func(ctx context.Context, results api.KVPairs) ([]driver.Entry, error) {
 		l.looks.took(j.foreign, began)
 		return j.finish(ctx, results[1:], nil)
 	}}
@@ -125,14 +126,17 @@ func (l *lease) sendShares(ctx context.Context, shares []share) (blameless []sha
 	for _, s := range shares {
 		ops = append(append(ops, s.steps...), s.checks...)
 	}
-	pairs, err := l.txnInEpoch(ctx, ops...)
+	txn, first := l.txn, 0
+	if slices.ContainsFunc(shares, func(s share) bool { return s.isJoin }) { // A late leave does no harm.
+		txn, first = l.txnInEpoch, 1
+	}
+	pairs, err := txn(ctx, ops...)
 	if err == nil {
 		return nil, finishShares(ctx, shares, pairs)
 	}
-	if !failedAt(err, 1, 1+len(ops)) {
+	if !failedAt(err, first, first+len(ops)) {
 		return nil, err
 	}
-	first := 1
 	for _, s := range shares {
 		if failedAt(err, first, first+s.size()) {
 			l.guesses.correct(s.checks, first+len(s.steps), err)

@@ -3,7 +3,6 @@ package consul
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 
 	"github.com/hashicorp/consul/api"
@@ -29,13 +28,15 @@ func (l *lease) txnInEpoch(ctx context.Context, ops ...op) (pairs api.KVPairs, e
 	return pairs, err
 }
 
-// newEpoch turns away the requests that are on their way, and then makes some reads.
+// newEpoch turns away the requests that the lease has given up on, and then makes some reads.
 func (l *lease) newEpoch(ctx context.Context, reads ...op) (api.KVPairs, error) {
-	// Consul ignores a write that changes nothing.
-	renew := op{Verb: api.KVLock, Key: l.epochKey, Value: []byte(rand.Text()), Session: l.id}
-	pairs, err := l.txn(ctx, append([]op{renew}, reads...)...)
-	if err == nil {
-		l.epoch.Begin(pairs[0].ModifyIndex)
+	// Consul ignores a write that changes nothing, so the epoch stays if an earlier call has written this label.
+	renew := op{Verb: api.KVLock, Key: l.epochKey, Value: l.epoch.Label(), Session: l.id}
+	// The result of an ignored write can have an index that the key never got.
+	readBack := op{Verb: api.KVGet, Key: l.epochKey}
+	pairs, err := l.txn(ctx, append([]op{renew, readBack}, reads...)...)
+	if err == nil && len(pairs) > 1 {
+		l.epoch.Begin(pairs[1].ModifyIndex)
 	}
 	return pairs, err
 }

@@ -94,9 +94,22 @@ func (b *batch) members(yield func(int, *join) bool) {
 	}
 }
 
+func (b *batch) hasJoin() bool {
+	for _, j := range b.members {
+		if j != nil {
+			return true
+		}
+	}
+	return false
+}
+
 func (b *batch) send(ctx context.Context, epoch uint64, round int) error {
 	l := b.lease
-	txn, ends := l.txnInEpoch(epoch), make([]int, len(b.calls))
+	txn, ends := &pb.TxnRequest{}, make([]int, len(b.calls))
+	if b.hasJoin() { // A late leave does no harm.
+		txn = l.txnInEpoch(epoch)
+	}
+	epochChecks := len(txn.Compare)
 	for i, j := range b.members {
 		if call := b.calls[i]; j != nil {
 			j.addTo(txn, b.bare)
@@ -112,7 +125,7 @@ func (b *batch) send(ctx context.Context, epoch uint64, round int) error {
 	resp, err := l.txn(ctx, txn)
 	switch {
 	case errors.Is(err, errFull):
-		return b.settleFull(ctx, err, txn.Compare[1:])
+		return b.settleFull(ctx, err, txn.Compare[epochChecks:])
 	case err != nil:
 		l.room.learn(txn, err)
 		for _, j := range b.members {
@@ -121,6 +134,8 @@ func (b *batch) send(ctx context.Context, epoch uint64, round int) error {
 			}
 		}
 		return err
+	case !resp.Succeeded && epochChecks == 0:
+		return driver.ErrSendAlone
 	case !resp.Succeeded:
 		return againOr(ctx, resp, epoch, round, driver.ErrSendAlone)
 	}

@@ -63,10 +63,19 @@ func (l *lease) prepareTry(ctx context.Context, try int) error {
 	return driver.NotApplied(err)
 }
 
-// newEpoch turns away the joins and node locks that are on their way.
+// newEpoch turns away the joins and node locks that the lease has given up on, unless an earlier call has.
 func (l *lease) newEpoch(ctx context.Context) error {
-	resp, err := l.txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{put(l.epochKey, nil, l.id)}})
-	if err == nil {
+	label := l.epoch.Label()
+	resp, err := l.txn(ctx, &pb.TxnRequest{
+		Compare: []*pb.Compare{hasValue(l.epochKey, label)},
+		Success: []*pb.RequestOp{span{key: l.epochKey}.get()},
+		Failure: []*pb.RequestOp{put(l.epochKey, label, l.id)},
+	})
+	switch {
+	case err != nil:
+	case resp.Succeeded:
+		l.epoch.Begin(uint64(only(resp.Responses[0]).GetModRevision()))
+	default:
 		l.epoch.Begin(uint64(resp.Header.GetRevision()))
 	}
 	return err

@@ -55,7 +55,14 @@ func modifiedAt(key string, revision int64) *pb.Compare {
 	return &pb.Compare{Key: []byte(key), Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}
 }
 
+// hasValue does not hold for an absent key.
+func hasValue(key string, value []byte) *pb.Compare {
+	return &pb.Compare{Key: []byte(key), Target: pb.Compare_VALUE, TargetUnion: &pb.Compare_Value{Value: value}}
+}
+
 // differsFrom holds for a key that exists, and has another value.
 func differsFrom(key string, value []byte) *pb.Compare {
-	return &pb.Compare{Key: []byte(key), Result: pb.Compare_NOT_EQUAL, Target: pb.Compare_VALUE, TargetUnion: &pb.Compare_Value{Value: value}}
+	c := hasValue(key, value)
+	c.Result = pb.Compare_NOT_EQUAL
+	return c
 }

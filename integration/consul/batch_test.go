@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -201,6 +202,34 @@ func TestNoJoinIsBatchedJustAfterARestore(t *testing.T) {
 	b.WantErr(results[0].Err, driver.ErrSendAlone)
 	b.Must(results[1].Err)
 	fixture.Equal(t, "entries", len(b.keysBelow("/_coord/lines/")), 1)
+}
+
+func TestALostBatchCostsOneEpoch(t *testing.T) {
+	t.Parallel()
+	b := newBatching(newScene(t, testserver.Shared(t, testserver.Consul)), consul.Options{})
+	leaves, counting, kv := b.joinAll(joinCall("/a"), joinCall("/b")), *b.rule.Load(), b.ConsulClient().KV()
+	epochs := map[uint64]bool{}
+	for lost := range 2 {
+		b.stage(func(w http.ResponseWriter, r *http.Request) bool {
+			b.proxy.ServeHTTP(httptest.NewRecorder(), r)
+			return answering("", http.StatusBadGateway, "")(w, r)
+		})
+		calls := []driver.LineCall{joinCall("/c"), joinCall("/d"), joinCall("/e")}
+		if _, err := b.Batch(b.Ctx, calls); err == nil {
+			t.Fatal("the batch was answered")
+		}
+		b.stage(counting)
+		for _, call := range calls {
+			b.Must(b.lease.Leave(b.Ctx, call.Path, driver.Entry{ID: call.Join.ID}))
+			epoch, _, err := kv.Get(b.keysBelow("/_coord/fences/")[0], nil)
+			b.Must(err)
+			epochs[epoch.ModifyIndex] = true
+		}
+		fixture.Equal(t, "new epochs", len(epochs), lost+1)
+	}
+
+	b.Must(fixture.ErrOf(kv.Put(&api.KVPair{Key: b.keysBelow("/_coord/fences/")[0]}, nil)))
+	b.leaveAll(1, leaves...) // The new epoch does not turn them away.
 }
 
 func TestManyPathsLeaveNoKeys(t *testing.T) {

@@ -304,3 +304,37 @@ func TestCohortsWithOneRangeKeepTheirOwnRecords(t *testing.T) {
 	fixture.AwaitEqual(s.Fixture, "records", 1, s.SideKeys())
 	s.AwaitAges(s.Open(), "/", 1)
 }
+
+func TestALostBatchCostsOneEpoch(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, testserver.Shared(t, testserver.Etcd))
+	var lose atomic.Bool
+	var turnedAway atomic.Int32
+	b := s.openBatcher(s.relay(each(func(message proto.Message, pass func(any) error) error {
+		if resp, ok := message.(*pb.TxnResponse); ok && !resp.Succeeded {
+			turnedAway.Add(1)
+		}
+		if hasPut(message) && lose.Swap(false) {
+			return rpctypes.ErrGRPCTimeout
+		}
+		return pass(message)
+	})))
+	leaves := b.send(joinOf("/a"), joinOf("/b"))
+	epochKey := s.Namespace + "/_coord/fences/" + s.Entries("/a")[0].Session
+	for lost := range int64(2) {
+		calls := b.fullBatch("/orders")[:4]
+		lose.Store(true)
+		fixture.Equal(t, "the batch is in doubt", driverr.InDoubt(fixture.ErrOf(b.Batch(s.Ctx, calls))), true)
+		for _, call := range calls {
+			s.Must(b.Leave(s.Ctx, call.Path, driver.Entry{ID: call.Join.ID}))
+		}
+		epoch, err := s.operator.Get(s.Ctx, epochKey)
+		s.Must(err)
+		fixture.Equal(t, "new epochs", epoch.Kvs[0].Version, lost+1)
+	}
+
+	s.Must(fixture.ErrOf(s.operator.Put(s.Ctx, epochKey, "")))
+	turnedAway.Store(0)
+	b.send(leaves...)
+	fixture.Equal(t, "batches of leaves that were turned away", turnedAway.Load(), 0)
+}

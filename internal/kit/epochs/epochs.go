@@ -6,11 +6,22 @@ package epochs
 
 import (
 	"errors"
+	"strconv"
 	"sync/atomic"
+
+	"github.com/coord/coord/internal/driverr"
 )
 
 // A Counter is a lease's epoch, as far as the lease knows it. The first epoch is zero.
-type Counter struct{ epoch atomic.Uint64 }
+type Counter struct {
+	epoch   atomic.Uint64
+	givenUp atomic.Uint64 // requests whose outcome is unknown
+}
+
+// Label returns the value to write to the key whose revision is the epoch. The label changes whenever Send
+// gives up on a request. So a key that already has the label was written after all those requests took their
+// epochs, and need not be written again. The callers of one lost request thereby share one new epoch.
+func (c *Counter) Label() []byte { return strconv.AppendUint(nil, c.givenUp.Load(), 10) }
 
 // Current returns the epoch that a new request carries.
 func (c *Counter) Current() uint64 { return c.epoch.Load() }
@@ -34,6 +45,9 @@ func (c *Counter) Send(try func(epoch uint64, round int) error) error {
 		err := try(sent, round)
 		current, again := errors.AsType[Again](err)
 		if !again {
+			if driverr.InDoubt(err) {
+				c.givenUp.Add(1)
+			}
 			return err
 		}
 		c.epoch.CompareAndSwap(sent, uint64(current)) // An epoch that has begun since then is newer than this news.

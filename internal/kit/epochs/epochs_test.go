@@ -1,10 +1,13 @@
 package epochs
 
 import (
+	"context"
 	"errors"
 	"io"
 	"slices"
 	"testing"
+
+	"github.com/coord/coord/driver"
 )
 
 func TestOnlyARequestThatWasTurnedAwayIsRepeated(t *testing.T) {
@@ -35,6 +38,20 @@ func TestALateAnswerUndoesNoNewEpoch(t *testing.T) {
 		})
 		if err != nil || c.Current() != 2 {
 			t.Errorf("%s: the epoch is %d, and the error %v", name, c.Current(), err)
+		}
+	}
+}
+
+func TestTheLabelChangesOnceARequestIsGivenUp(t *testing.T) {
+	var c Counter
+	for outcome, want := range map[error]bool{nil: false, driver.ErrRefused: false, io.EOF: true, context.Canceled: true} {
+		var meanwhile []byte
+		_ = c.Send(func(uint64, int) error {
+			meanwhile = c.Label()
+			return outcome
+		})
+		if changed := !slices.Equal(c.Label(), meanwhile); changed != want {
+			t.Errorf("after the outcome %v, the label has gone from %s to %s", outcome, meanwhile, c.Label())
 		}
 	}
 }
