@@ -2,6 +2,7 @@ package zookeeper
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/coord/coord/driver"
@@ -120,10 +121,22 @@ func (b *batch) apply(ctx context.Context) (err error) {
 	if err != nil {
 		return b.end(ctx, t, err)
 	}
+	var denied []*joining
 	for i, j := range joins {
 		j.succeed(entries[i], r.zxid, j.guess.missing)
 		j.takeReads(ctx, t, j.firstChoice())
 		j.learn()
+		if errors.Is(j.listErr, driver.ErrDenied) {
+			denied = append(denied, j)
+		}
 	}
-	return b.end(ctx, t, nil)
+	if len(denied) == 0 {
+		return b.end(ctx, t, nil)
+	}
+	if errors.Is(b.end(ctx, t, denied[0].listErr), errNewPassword) {
+		for _, j := range denied {
+			j.listErr = errNewPassword
+		}
+	}
+	return nil
 }

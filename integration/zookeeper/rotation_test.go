@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -240,6 +241,42 @@ func TestTheACLsChangeFirst(t *testing.T) {
 		r.reconnect()
 		r.handOver()
 	})
+}
+
+func TestADeniedListingInABatchLooksForANewPassword(t *testing.T) {
+	t.Parallel()
+	r := &rotating{scene: newScene(t, testserver.Shared(t, testserver.ZooKeeper))}
+	var password atomic.Value
+	password.Store("old")
+	conn, err := zookeeper.FromSettings(zookeeper.Settings{Servers: r.Server.Addrs(), User: "app"}).Connect(driver.Config{
+		Namespace: r.Namespace, SessionTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler),
+		Secret: func(context.Context, string) (string, error) { return password.Load().(string), nil },
+	})
+	r.Must(err)
+	r.Cleanup(func() { _ = conn.Close() })
+	lease, err := conn.OpenLease(r.Ctx, func(error) {})
+	r.Must(err)
+	r.Cleanup(func() { _ = lease.Close(context.Background()) })
+	newJoin := func() *driver.JoinRequest { return &driver.JoinRequest{ID: core.NewUUID(), Kind: driver.Lock} }
+	operator, calls := r.operator("old"), []driver.LineCall{{Path: "/a", Join: newJoin()}, {Path: "/b", Join: newJoin()}}
+	for _, call := range calls {
+		r.Must(fixture.ErrOf(lease.Join(r.Ctx, call.Path, *newJoin()))) // The batch then knows that the path exists.
+		onlyNewLists := append(identities("new"), zk.DigestACL(zk.PermAll&^zk.PermRead, "app", "old")...)
+		r.Must(fixture.ErrOf(operator.SetACL(r.Namespace+call.Path, onlyNewLists, -1)))
+	}
+
+	password.Store("new")
+	results, err := lease.(driver.Batcher).Batch(r.Ctx, calls)
+	r.Must(err)
+	for i, call := range calls {
+		if err := results[i].Err; err != nil { // A periodic look may have found the password first.
+			r.WantErr(err, driver.ErrUnavailable)
+			line, err := lease.Join(r.Ctx, call.Path, *call.Join)
+			r.Must(err)
+			results[i].Line = line
+		}
+		fixture.Equal(t, "entries", len(results[i].Line), 2)
+	}
 }
 
 func TestAPasswordThatWasNotAdmittedGetsNoRights(t *testing.T) {
