@@ -21,6 +21,10 @@ const (
 	// rightPerMember is how many right guesses in a row earn a batch one more member. One wrong
 	// guess fails a whole batch, so batches shrink until most of them have none.
 	rightPerMember = 4
+	// A node is wide once the joins in a window have gone through wideAfter of its children. It
+	// then seems to have a child for each order. The root needs more, since all programs share it.
+	wideAfter     = 5
+	rootWideAfter = 32
 )
 
 // A forecast learns from a lease's joins. A busy node is likely to exist, and is never removed.
@@ -30,6 +34,7 @@ type forecast struct {
 	occupants map[string]int    // by node, the lease's entries at or below it
 	joins     int               // in this window
 	uses      map[string]int    // the same, by node
+	branches  map[string]int    // by node, its children in uses. A wide node's count outlasts the window.
 	busy      map[string]*trend // of the quiet paths below each
 	root      trend             // of the paths that have no busy node
 	again     trend             // of the paths that are busy themselves
@@ -91,12 +96,38 @@ func (f *forecast) guessLocked(path string) guess {
 	return g
 }
 
+// disposable returns how many of a path's last nodes a leave may remove. Those are the nodes below a
+// wide node, or else the last node at its first use. Any other node is likely to be shared, and
+// another client may be just about to make a child in it.
+func (f *forecast) disposable(path string) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	g, nodes := f.guessLocked(path), 0
+	if f.uses[path] <= 1 {
+		nodes = 1
+	}
+	for level := range g.quiet {
+		if path, _ = names.Split(path); f.isWide(path) {
+			nodes = level + 1
+		}
+	}
+	return min(nodes, g.vacant)
+}
+
+// isWide is called with f.mu held.
+func (f *forecast) isWide(node string) bool {
+	if node == "/" {
+		return f.branches[node] >= rootWideAfter
+	}
+	return f.branches[node] >= wideAfter
+}
+
 // enter guesses for a join, and counts its entry from then on. So nested paths in one batch make each node once.
 func (f *forecast) enter(path string) guess {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.occupants == nil {
-		f.occupants, f.uses, f.busy = map[string]int{}, map[string]int{}, map[string]*trend{}
+		f.occupants, f.uses, f.branches, f.busy = map[string]int{}, map[string]int{}, map[string]int{}, map[string]*trend{}
 	}
 	g := f.guessLocked(path)
 	for ; path != "/"; path, _ = names.Split(path) {
@@ -147,13 +178,19 @@ func (t *trend) err() { t.right, t.erred = 0, true }
 
 // count notes a use of each node of a path. The caller holds f.mu.
 func (f *forecast) count(path string) {
-	for ; path != "/"; path, _ = names.Split(path) {
-		if f.uses[path]++; f.uses[path] == busyAfter && f.busy[path] == nil {
+	for path != "/" {
+		parent, _ := names.Split(path)
+		switch f.uses[path]++; {
+		case f.uses[path] == 1 && !f.isWide(parent):
+			f.branches[parent]++
+		case f.uses[path] == busyAfter && f.busy[path] == nil:
 			f.busy[path] = new(trend)
 		}
+		path = parent
 	}
 	if f.joins++; f.joins == window {
 		maps.DeleteFunc(f.busy, func(node string, _ *trend) bool { return f.uses[node] < 2 })
+		maps.DeleteFunc(f.branches, func(node string, _ int) bool { return !f.isWide(node) || node != "/" && f.busy[node] == nil })
 		f.joins = 0
 		clear(f.uses)
 	}

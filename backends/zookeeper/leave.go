@@ -12,7 +12,7 @@ import (
 // does so in one transaction: while the entry is there, no other node can have taken their place.
 
 // mayRemoveContainers is true of locks alone. Curator's locks try again if their path vanishes
-// while they join, and its semaphore does not.
+// while they join, and its semaphore and its latch do not.
 func mayRemoveContainers(kind driver.Kind) bool {
 	return kind == driver.Lock || kind == driver.Read || kind == driver.Write
 }

@@ -47,7 +47,7 @@ func (l *lease) depart(id string) (containers int, own bool) {
 	if l.vacate(e); e.removable == 0 {
 		return 0, true
 	}
-	return min(e.removable, l.forecast.guess(e.path).vacant), true
+	return min(e.removable, l.forecast.disposable(e.path)), true
 }
 
 func (l *lease) hasContainers(id string) bool {

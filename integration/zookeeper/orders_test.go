@@ -56,25 +56,40 @@ func (s scene) wantAtMost(limit int) {
 	}
 }
 
+// firstOrders counts /orders and the two nodes of its first four orders, which a session may leave to the reaper.
+const firstOrders = 1 + 2*4
+
 func TestLocksRemoveTheirContainers(t *testing.T) {
 	t.Parallel()
 	server := withoutReaper(t)
 	for name, test := range map[string]func(s scene, a, b coord.Session){
 		"alone": func(s scene, a, _ coord.Session) {
 			s.forEachOrder(50, 1, func(order int) error { return s.lockOnce(a, fmt.Sprint("/orders/", order, "/lock")) })
-			s.wantAtMost(1)
+			s.wantAtMost(firstOrders)
 		},
 		"in batches": func(s scene, a, _ coord.Session) {
 			formats := []string{"/%d", "/orders/%d", "/orders/%d/lock"}
 			s.forEachOrder(3000, 128, func(order int) error { return s.lockOnce(a, fmt.Sprintf(formats[order%len(formats)], order)) })
 			s.wantAtMost(100)
 		},
+		"below the root": func(s scene, a, _ coord.Session) {
+			s.forEachOrder(150, 1, func(order int) error { return s.lockOnce(a, fmt.Sprint("/", order, "/lock")) })
+			s.wantAtMost(31)
+		},
+		"but none that others may share": func(s scene, a, _ coord.Session) {
+			s.forEachOrder(10, 1, func(order int) error { return s.lockOnce(a, fmt.Sprint("/", order)) })
+			s.forEachOrder(2, 1, func(int) error { return s.lockOnce(a, "/app/locks/x") })
+			s.forEachOrder(10, 1, func(order int) error { return s.lockOnce(a, fmt.Sprint("/app/orders/", order)) })
+			s.Must(s.lockOnce(a, "/app/jobs/x"))
+			nodes := slices.Sorted(slices.Values(s.below(s.ZooKeeperClient(), "")))
+			fixture.Equal(s, "the nodes", fmt.Sprint(nodes), "[/app /app/jobs /app/locks /app/locks/x /app/orders]")
+		},
 		"that share an order": func(s scene, a, _ coord.Session) {
 			for order := range 30 {
 				pay, ship := s.Lock(a, fmt.Sprint("/orders/", order, "/pay")), s.Lock(a, fmt.Sprint("/orders/", order, "/ship"))
 				s.Must(errors.Join(pay.Release(), ship.Release()))
 			}
-			s.wantAtMost(1)
+			s.wantAtMost(firstOrders)
 		},
 		"after a failed TryLock": func(s scene, a, b coord.Session) {
 			for order := range 30 {
@@ -84,7 +99,7 @@ func TestLocksRemoveTheirContainers(t *testing.T) {
 				s.AwaitLine(a.Mutex(path), 1)
 				s.Must(hold.Release())
 			}
-			s.wantAtMost(1)
+			s.wantAtMost(firstOrders)
 		},
 		"after a hand-off":                  func(s scene, a, b coord.Session) { s.handOffOrders(a, b) },
 		"after a hand-off within a session": func(s scene, a, _ coord.Session) { s.handOffOrders(a, a) },
@@ -113,7 +128,7 @@ func (s scene) handOffOrders(from, to coord.Session) {
 	for order := range 30 {
 		s.handOff(from, to, fmt.Sprint("/orders/", order, "/lock"))
 	}
-	s.wantAtMost(1)
+	s.wantAtMost(firstOrders)
 }
 
 func (s scene) handOff(from, to coord.Session, path string) {
@@ -139,6 +154,8 @@ func releasesSpareOtherNodes(s scene) {
 		s.handOff(s.Open(), s.Open(), path)
 	}
 
+	// After so many paths, the session would remove /written-above too.
+	s.forEachOrder(32, 1, func(order int) error { return s.lockOnce(session, fmt.Sprint("/", order)) })
 	var holds []coord.Hold
 	for _, path := range []string{"/pinned", "/written", "/written-above/lock", "/parent", "/replaced", "/stock"} {
 		holds = append(holds, s.Lock(session, path))

@@ -32,6 +32,7 @@ import org.apache.curator.framework.recipes.queue.*;
 import org.apache.curator.framework.recipes.shared.SharedCount;
 import org.apache.curator.framework.recipes.shared.SharedValue;
 import org.apache.curator.framework.state.ConnectionState;
+import org.apache.curator.retry.ExponentialBackoffRetry;
 import org.apache.curator.retry.RetryNTimes;
 import org.apache.curator.x.discovery.*;
 import org.apache.curator.x.discovery.details.JsonInstanceSerializer;
@@ -76,7 +77,7 @@ public final class Peer {
     switch (command) {
       case "connect" -> {
         client = CuratorFrameworkFactory.builder().namespace(path.substring(1)).connectString(a)
-            .ensembleTracker(false).retryPolicy(new RetryNTimes(3, 100)).build();
+            .ensembleTracker(false).retryPolicy(new ExponentialBackoffRetry(100, 3)).build();
         client.start();
         client.blockUntilConnected();
       }
