@@ -4,13 +4,14 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/coord/coord/driver"
 	"github.com/coord/coord/internal/wait"
 )
 
 // The fast path announces only what a session has asked to hear of; see asks.sql.
-// A lease first watches, and then asks. A server that loses the ask has therefore ended the watch.
+// A lease first watches, and then asks. So whatever tells of a lost ask also ends the watch.
 
 func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, error) {
 	w, err := l.watchUntil(ctx, l.subject(lineTopic, l.key(path)), func(c change) bool { return c.Event != entryEdited })
@@ -27,9 +28,9 @@ func (l *lease) WatchLine(ctx context.Context, path string) (driver.Signal, erro
 
 // lineAsks is what a lease has stored in coord.leases.lines.
 type lineAsks struct {
-	turn     wait.Slots // of the one caller that may use the other fields
+	turn     wait.Slots // of the one caller that may use channels
 	channels map[*channel]bool
-	unsure   bool // the server may have something else
+	unsure   atomic.Bool // the server may have something else
 }
 
 // askAboutLines asks about every line that is watched, unless it has asked about that of the
@@ -44,22 +45,30 @@ func (l *lease) askAboutLines(ctx context.Context, needed *channel) error {
 		return nil
 	}
 	channels, keys := l.watcher.lines()
-	if needed == nil && !asks.unsure && maps.Equal(channels, asks.channels) {
+	if needed == nil && !asks.unsure.Load() && maps.Equal(channels, asks.channels) {
 		return nil
 	}
 	_, err := write[outcome](ctx, l, "CALL coord.ask_about_lines($1, $2, $3)", keys)
-	if asks.unsure = err != nil; err == nil {
+	if asks.unsure.Store(err != nil); err == nil {
 		asks.channels = channels
 	}
 	return err
 }
 
-// tidyAsks runs until ctx ends.
+// tidyAsks runs until ctx ends, or the schema turns out to have an earlier revision.
 func (l *lease) tidyAsks(ctx context.Context) {
-	for ctx.Err() == nil {
+	for ctx.Err() == nil && l.has(revision) {
 		_ = l.askAboutLines(ctx, nil) // It is tried again.
 		_ = wait.Sleep(ctx, linger)
 	}
+}
+
+// unaskedSQL is a condition that is true of a lease whose row has come from an earlier revision.
+func (l *lease) unaskedSQL() string {
+	if l.has(hasFastPath) {
+		return "lines IS NULL"
+	}
+	return "false"
 }
 
 // entrySubject returns where the lease hears of the entries of a line. A listener has one channel for all lines.

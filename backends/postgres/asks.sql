@@ -1,13 +1,10 @@
 -- The fast path announces only what a session has asked to hear of. Asking takes a lock that the change needs too.
 -- So either the change sees the ask, or the session's next read sees the change.
---
--- An ask is not flushed to the disk. A server that loses it has also ended the session's watches, and the session asks again.
 
 -- ask_about_lines replaces the lines of which a lease hears every change.
 CREATE OR REPLACE PROCEDURE coord.ask_about_lines(_lease text, _epoch bigint, _paths bytea[], INOUT _failure text = NULL) LANGUAGE plpgsql AS $$
 BEGIN
 	CALL coord.admit(_lease, _epoch, _failure);
-	SET LOCAL synchronous_commit = off;
 	UPDATE coord.leases SET lines = ARRAY(SELECT coord.hash(path) FROM unnest(_paths) path) WHERE id = _lease AND _failure IS NULL;
 	CALL coord.finish(_failure);
 END $$;
@@ -25,7 +22,11 @@ BEGIN
 		SELECT array_agg(token), array_agg(token) FILTER (WHERE lease <> _lease AND path = _path AND NOT CASE WHEN _polls THEN polled ELSE _lease = ANY (askers) END)
 		INTO _there, _unasked FROM coord.entries WHERE token = ANY (_tokens);
 		EXIT WHEN _unasked IS NULL OR NOT _there @> _tokens;
-		PERFORM coord.pass_gate('{}', ARRAY[_path]), set_config('synchronous_commit', 'off', true);
+		PERFORM coord.pass_gate('{}', ARRAY[_path]);
+		-- A crash that loses a listener's ask also breaks its link, so it asks again. A pooler can hide the crash from a poller.
+		IF NOT _polls THEN
+			SET LOCAL synchronous_commit = off;
+		END IF;
 		-- Leases that have ended are dropped, or they would pile up in an entry that stays for long.
 		UPDATE coord.entries SET polled = polled OR _polls,
 			askers = CASE WHEN _polls THEN askers ELSE ARRAY(SELECT id FROM coord.leases WHERE id = ANY (askers)) || _lease END

@@ -79,7 +79,7 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	l := &lease{conn: c, id: rand.Text(), salt: found.Salt, barrier: barrier{turn: make(wait.Slots, 1)}}
 	l.inbox = inboxTopic.channel(l.salt, []byte(l.id))
 	l.revision.Store(int64(found.Revision))
-	l.lineAsks = lineAsks{turn: make(wait.Slots, 1), unsure: !l.has(hasFastPath)}
+	l.lineAsks.turn = make(wait.Slots, 1)
 	open := "CALL coord.open_lease($1, $2, $3, true)"
 	if !l.has(hasFastPath) {
 		open = "CALL coord.open_lease($1, $2, $3)"
@@ -91,8 +91,10 @@ func (c *conn) OpenLease(ctx context.Context, _ func(error)) (driver.Lease, erro
 	c.watcher.useSalt(l.salt)
 	c.workers.Go(func() { l.patrol(l.alive) })
 	c.workers.Go(func() {
-		l.keepUp(l.alive)
-		l.tidyAsks(l.alive)
+		for l.alive.Err() == nil { // A restore can bring an earlier revision back.
+			l.keepUp(l.alive)
+			l.tidyAsks(l.alive)
+		}
 	})
 	return l, nil
 }

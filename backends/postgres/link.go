@@ -138,6 +138,13 @@ func (k *link) retire() {
 	k.sendable.Ring()
 }
 
+// idle reports whether every request that was sent has its answer.
+func (k *link) idle() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.sent) == 0
+}
+
 // turnAway fails the requests that have yet to be sent.
 func (k *link) turnAway() {
 	k.mu.Lock()

@@ -40,7 +40,19 @@ func (c *conn) dialForRenewals(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 	c.watcher.restart()
-	return k, nil
+	return c.drainOrReplace(ctx, k), nil
+}
+
+// drainOrReplace returns a link once it has its answers, or a new link if the server has room sooner.
+// Each write that is under way can wait seconds for its turn, and a renewal would wait behind them all.
+func (c *conn) drainOrReplace(ctx context.Context, busy *link) *link {
+	for failures := 0; !busy.idle() && wait.Sleep(ctx, c.backoff(failures)) == nil; failures++ {
+		if k, err := c.dialer.dial(ctx); err == nil {
+			busy.retire()
+			return k
+		}
+	}
+	return busy
 }
 
 // dialForWork dials once the renewals have a link. After an outage, it first leaves the other

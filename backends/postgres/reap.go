@@ -17,10 +17,10 @@ import (
 
 // A lease is quiet once it has missed a renewal, of which it has five in each timeout. One that
 // was renewed in the future shows that the clock was set back. The last column says when
-// another could have gone quiet, among those whose namespace overlaps $1. The verb
-// stands for how long a quiet lease must yet be watched.
+// another could have gone quiet, among those whose namespace overlaps $1. The verbs
+// stand for [lease.unaskedSQL] and [lease.restSQL].
 const patrolSQL = `
-	SELECT pg_postmaster_start_time(), count(*) FILTER (WHERE NOT quiet),
+	SELECT pg_postmaster_start_time(), count(*) FILTER (WHERE NOT quiet), count(*) FILTER (WHERE id = $2 AND %s) > 0,
 		array_agg(id) FILTER (WHERE quiet), array_agg(beat) FILTER (WHERE quiet), array_agg(%s) FILTER (WHERE quiet),
 		coalesce(min(greatest(timeout / 4 - age, timeout / 10)) FILTER (WHERE overlaps_ours), '1 day')
 	FROM coord.leases,
@@ -36,12 +36,13 @@ const (
 )
 
 type patrolReport struct {
-	Boot  time.Time
-	Live  int
-	IDs   []string
-	Beats []int64
-	Rests []time.Duration
-	Pause time.Duration
+	Boot    time.Time
+	Live    int
+	Unasked bool // the session's own lease
+	IDs     []string
+	Beats   []int64
+	Rests   []time.Duration
+	Pause   time.Duration
 }
 
 // A pulse is a lease between two renewals, on one run of one server. A server that has
@@ -59,13 +60,24 @@ func (l *lease) restSQL() string {
 	return "timeout"
 }
 
+// readLeases also notices that a dump of an earlier revision has been restored, even if it has been upgraded since.
+func (l *lease) readLeases(ctx context.Context) (patrolReport, error) {
+	report, err := only(read[patrolReport](ctx, l.conn, fmt.Sprintf(patrolSQL, l.unaskedSQL(), l.restSQL()), []byte(l.namespace), l.id))
+	if report.Unasked {
+		l.lineAsks.unsure.Store(true)
+	}
+	if hasState(err, noColumn) {
+		if found, err := l.readInstallation(ctx); err == nil {
+			l.useRevision(found.Revision)
+		}
+	}
+	return report, err
+}
+
 func (l *lease) patrol(ctx context.Context) {
 	var quiet vigils
 	for pause := time.Duration(0); wait.Sleep(ctx, pause) == nil; {
-		report, err := only(read[patrolReport](ctx, l.conn, fmt.Sprintf(patrolSQL, l.restSQL()), []byte(l.namespace)))
-		if hasState(err, noColumn) && l.has(handsOn) { // A dump of an earlier revision has been restored.
-			l.revision.Store(handsOn - 1)
-		}
+		report, err := l.readLeases(ctx)
 		if pause = min(l.timeout/4, maxPatrolPause); err == nil {
 			share := rand.N(1 + 2*fleetPatrolPause*time.Duration(report.Live))
 			report.Pause = max(min(report.Pause, pause), share)

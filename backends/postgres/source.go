@@ -53,8 +53,10 @@ func (c *conn) probe(ctx context.Context, k *link) (bool, error) {
 	if err := k.do(ctx, listen); err != nil {
 		return false, err
 	}
-	sent := time.Now()
-	if _, err := query[struct{}](ctx, c.renewals, "SELECT FROM pg_notify($1, '')", name[0]); err != nil {
+	// A notification needs a lock of the whole server's, and a renewal must not wait long behind it.
+	const notifySQL = "SELECT FROM set_config('lock_timeout', $2::text, true), pg_notify($1, '')"
+	sent, limit := time.Now(), min(c.timeout/10, 5*time.Second)
+	if _, err := query[struct{}](ctx, c.renewals, notifySQL, name[0], 1+limit.Milliseconds()); err != nil {
 		return false, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, 50*time.Millisecond+time.Since(sent))
@@ -162,9 +164,11 @@ func (p *poller) relay(ctx, round context.Context) error {
 
 func (p *poller) poll(ctx context.Context) error {
 	// The oldest rows go first, so none is missing while the last that was seen is there.
+	// The first write in a copy records 'installed'. The copy may have the cursor's row, and yet lack the latest asks.
 	const sql = `
 		SELECT pg_postmaster_start_time() = $1 AND pg_relation_filenode('coord.changes')::bigint = $4
-				AND $2 = coalesce((SELECT id FROM coord.changes WHERE id >= $2 ORDER BY id LIMIT 1), 0),
+				AND $2 = coalesce((SELECT id FROM coord.changes WHERE id >= $2 ORDER BY id LIMIT 1), 0)
+				AND NOT EXISTS (SELECT FROM coord.changes WHERE id > $2 AND event = 'installed'),
 			(SELECT coalesce(max(id), 0) FROM coord.changes WHERE id > 0), array_agg(event), array_agg(token), array_agg(path)
 		FROM (SELECT DISTINCT event, token, path FROM coord.changes WHERE id > $2 AND path >= $3 AND path < $3 || '0') latest`
 	c := p.watcher.conn

@@ -81,10 +81,16 @@ func (l *lease) keepUp(ctx context.Context) {
 	const maxPause = time.Minute
 	for pause := time.Second; !l.has(revision) && wait.Sleep(ctx, pause/2+rand.N(pause)) == nil; pause = min(2*pause, maxPause) {
 		if found, err := l.installed(ctx); err == nil {
-			if earlier := l.revision.Swap(int64(found.Revision)); earlier < hasFastPath && l.has(hasFastPath) {
-				l.watcher.restart() // The watches so far have not asked.
-			}
+			l.useRevision(found.Revision)
 		}
+	}
+}
+
+// useRevision takes the revision that the schema has been found to have.
+func (l *lease) useRevision(found int) {
+	if earlier := l.revision.Swap(int64(found)); (earlier >= hasFastPath) != (found >= hasFastPath) {
+		l.lineAsks.unsure.Store(true)
+		l.watcher.restart() // Only the fast path has asks and inboxes.
 	}
 }
 

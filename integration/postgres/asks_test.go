@@ -35,7 +35,7 @@ func newHandOff(t *testing.T, server *testserver.Server) handOff {
 		await()
 		return left
 	}
-	h.Eventually("the waiter to ask", func() bool { return h.count("SELECT count(*) FROM coord.entries WHERE askers <> '{}'") == 1 })
+	h.Eventually("the waiter to ask", func() bool { return h.count("SELECT count(*) FROM coord.entries WHERE askers <> '{}' OR polled") == 1 })
 	return h
 }
 
@@ -64,13 +64,60 @@ func TestAHandOff(t *testing.T) {
 		h.release()
 		h.wantLeft(h.report(), h.held, h.own)
 	})
-	t.Run("outlasts a dump that lacks the ask", func(t *testing.T) {
+	t.Run("outlasts a dump that lacks the ask", func(t *testing.T) { newHandOff(t, server).outlastDump() })
+}
+
+func (h handOff) outlastDump() {
+	h.sql(`SET coord.fast_path = on; UPDATE coord.entries SET askers = '{}', polled = false;
+		WITH dump AS (DELETE FROM coord.state RETURNING *) INSERT INTO coord.state SELECT * FROM dump`)
+	h.release()
+	h.wantLeft(h.report(), h.held)
+}
+
+func TestAPollersAsks(t *testing.T) {
+	t.Parallel()
+	server := testserver.New(t, testserver.PgBouncer, testserver.Options{})
+	t.Run("are flushed", func(t *testing.T) {
+		s := newScene(t, server)
+		lease := s.OpenLease(server.Addr(), time.Hour)
+		s.sql(`CREATE TABLE public.commits AS SELECT '' AS flush WHERE false; GRANT ALL ON public.commits TO PUBLIC;
+			CREATE FUNCTION public.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+				INSERT INTO public.commits VALUES (current_setting('synchronous_commit'));
+				RETURN NULL;
+			END $$;
+			CREATE CONSTRAINT TRIGGER note AFTER UPDATE OF polled ON coord.entries INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION public.note();
+			CREATE CONSTRAINT TRIGGER note AFTER UPDATE OF lines ON coord.leases INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION public.note()`)
+		s.Must(fixture.ErrOf(lease.WatchLine(s.Ctx, "/other")))
 		h := newHandOff(t, server)
-		h.sql(`SET coord.fast_path = on; UPDATE coord.entries SET askers = '{}';
-			WITH dump AS (DELETE FROM coord.state RETURNING *) INSERT INTO coord.state SELECT * FROM dump`)
+		if flushed := s.count("SELECT count(*) FROM public.commits WHERE flush = 'on'"); flushed != 2 {
+			t.Errorf("%d asks were flushed, want 2", flushed)
+		}
 		h.release()
 		h.wantLeft(h.report(), h.held)
 	})
+	t.Run("are made again in a dump that lacks them", func(t *testing.T) { newHandOff(t, server).outlastDump() })
+}
+
+func TestASessionRegainsTheFastPathAfterAnOlderDump(t *testing.T) {
+	t.Parallel()
+	for name, restore := range map[string]string{
+		"that it must upgrade":   "UPDATE coord.state SET revision = 3; ALTER TABLE coord.leases DROP lines",
+		"that has been upgraded": "UPDATE coord.leases SET lines = NULL",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t, testserver.New(t, testserver.Postgres, testserver.Options{}))
+			session := s.Open()
+			s.sql(restore)
+			s.Eventually("the session to ask again", func() bool {
+				return s.count("SELECT count(*) FROM coord.leases l WHERE to_jsonb(l) ->> 'lines' IS NOT NULL") == 1
+			})
+			hold := s.Lock(s.Open(), "/job")
+			turn := s.queue(session, "/job")
+			s.Must(hold.Release())
+			s.Must(fixture.Receive(s.Fixture, turn, "the waiter's turn"))
+		})
+	}
 }
 
 func TestALineIsNoLongerAnnouncedOnceNobodyWatchesIt(t *testing.T) {

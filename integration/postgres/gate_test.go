@@ -203,6 +203,23 @@ func TestTheFastPathKeepsOrder(t *testing.T) {
 			defer r.stop(func() error { return fixture.ErrOf(batcher.Batch(r.Ctx, calls)) })()
 			r.Must(fixture.ErrOf(r.slow.Renew(r.Ctx)))
 		},
+		"a renewal does not wait for a batch once a full server has room": func(r race) {
+			r.Must(fixture.ErrOf(r.slow.Renew(r.Ctx)))
+			surrendered, err := r.slow.WatchLine(r.Ctx, "/other")
+			r.Must(err)
+			defer r.stop(r.slowJoin)()
+			r.sql("ALTER ROLE coord CONNECTION LIMIT 0")
+			r.endConnections(renewing)
+			renewed := r.start(func() error {
+				if _, err := r.slow.Renew(r.Ctx); err == nil { // This try can still go to the link that has ended.
+					return nil
+				}
+				return fixture.ErrOf(r.slow.Renew(r.Ctx))
+			})
+			fixture.Receive(r.Fixture, surrendered, "the renewals to take work's link")
+			r.sql("ALTER ROLE coord CONNECTION LIMIT -1")
+			renewed()
+		},
 	})
 }
 
