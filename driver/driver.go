@@ -78,7 +78,7 @@ type Lease interface {
 	// an entry of any other.
 	//
 	// If no Join has reported on the entry, e has only its ID. Leave then also
-	// makes sure that a Join still under way cannot create the entry later.
+	// makes sure that the request of an earlier Join cannot create the entry later.
 	Leave(ctx context.Context, path string, e Entry) error
 
 	// AwaitLeave blocks until at least one of entries is not in the line, and
