@@ -28,7 +28,7 @@ var (
 	rounds  = flag.Int("rounds", 5, "turns for each side")
 	window  = flag.Duration("window", time.Second, "length of a turn")
 	delay   = flag.Duration("delay", time.Millisecond, "what the proxy adds each way")
-	chart   = flag.String("chart", "docs/performance.svg", "where a full run draws its chart")
+	chart   = flag.String("chart", "docs/performance.svg", "where a run of every load on one lock draws its chart")
 	profile = flag.String("cpuprofile", "", "write a CPU profile of this process here")
 )
 

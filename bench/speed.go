@@ -21,7 +21,7 @@ type load struct {
 	targets              map[testserver.Kind]float64 // ours over the stock Go lock
 }
 
-func (l load) chosen() bool { return strings.Contains(l.name, *match) }
+func (l load) chosen() bool { return strings.Contains("one lock, "+l.name, *match) }
 
 func targets(zookeeper, etcd, consul, postgres float64) map[testserver.Kind]float64 {
 	return map[testserver.Kind]float64{testserver.ZooKeeper: zookeeper, testserver.Etcd: etcd, testserver.Consul: consul, testserver.Postgres: postgres}
@@ -63,7 +63,7 @@ func speed(ctx context.Context, kinds []testserver.Kind) error {
 		cells = append(cells, measured...)
 	}
 	fmt.Print("\n", ratioTable(cells))
-	if *only != "" || *match != "" {
+	if len(cells) < len(testserver.Kinds())*len(loads) {
 		return nil
 	}
 	return drawChart(*chart, cells)
