@@ -56,7 +56,7 @@ func (m *PartyMember) awaitOthers(ctx context.Context) {
 
 // LineLen returns about how many entries the hold's line had when the lease last listed it. It asks
 // no server. It tells a caller how large a party there may be room for, and no grant rests on it.
-func (h *Hold) LineLen() int {
+func LineLen(h *Hold) int {
 	ln := h.ticket.line
 	ln.mu.Lock()
 	defer ln.mu.Unlock()

@@ -82,7 +82,7 @@ func (s *Semaphore) passGate(ctx context.Context, n int) (coord.Hold, error) {
 	}
 	gate := holds[0].(*core.Hold)
 	if n == 1 && s.count == nil {
-		notePassage(s.site, passage{token: gate.Token(), queued: gate.LineLen(), idle: s.size - holds[1].(*core.Hold).LineLen()})
+		notePassage(s.site, passage{token: gate.Token(), queued: core.LineLen(gate), idle: s.size - core.LineLen(holds[1].(*core.Hold))})
 	}
 	core.ReleaseInBackground(s.site.Core(), gate)
 	return coord.Combine(holds[1:]...)
