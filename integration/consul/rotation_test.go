@@ -123,7 +123,11 @@ func TestPasswordIsRotated(t *testing.T) {
 	write(s.Fixture, name, "new")
 	s.Must(fixture.ErrOf(session.Nodes().Children(s.Ctx, "/")))
 	s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/before", nil)))
-	demand("neither")
+	// Only the read is denied. A renewal that was denied too would fail the next calls, until another has succeeded.
+	s.stage(func(w http.ResponseWriter, r *http.Request) bool {
+		_, password, _ := r.BasicAuth()
+		return (password != "old" || strings.HasSuffix(r.URL.Path, "/before")) && answering("", http.StatusUnauthorized, "")(w, r)
+	})
 	s.WantErr(fixture.ErrOf(session.Nodes().Get(s.Ctx, "/before")), coord.ErrDenied)
 	demand("old")
 	s.Must(fixture.ErrOf(session.Nodes().Get(s.Ctx, "/before")))
