@@ -185,7 +185,7 @@ func TestBrokenDriversAreRejectedOnANetwork(t *testing.T) {
 			t.Parallel()
 			h := wired(t)
 			if strings.HasPrefix(test.byCase, "Contract/Guard") || strings.HasPrefix(test.byCase, "Contract/Unanswered") {
-				h.Config.SessionTimeout *= 5 // They allow a part of it for the mistake to show, and wait for no expiry.
+				h.Config.SessionTimeout = 15 * time.Second // They allow a part of it for the mistake to show, and wait for no expiry.
 			}
 			requireRejected(t, h, test.flaw, test.byCase, test.message)
 		})

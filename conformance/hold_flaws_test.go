@@ -139,7 +139,7 @@ func transactingOnWire(inOrder bool) flaw {
 func TestALateCheckIsRejected(t *testing.T) {
 	t.Parallel()
 	h := wired(t)
-	h.Config.SessionTimeout *= 5 // The case allows a part of it for the mistake to show, and waits for no expiry.
+	h.Config.SessionTimeout = 15 * time.Second // The case allows a part of it for the mistake to show, and waits for no expiry.
 	if err := conformance.CheckCase(with(t, h, transactingOnWire(true)), "Contract/Unanswered/Check"); err != nil {
 		t.Errorf("the sound driver is rejected: %v", err)
 	}

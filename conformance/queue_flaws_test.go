@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strings"
 	"testing"
+	"time"
 	"testing/synctest"
 
 	"github.com/coord/coord/conformance"
@@ -148,7 +149,7 @@ func lockingOverTheWire(epochs bool) flaw {
 func TestALateNodeLockIsRejected(t *testing.T) {
 	t.Parallel()
 	h := wired(t)
-	h.Config.SessionTimeout *= 5 // The case allows a part of it for the mistake to show.
+	h.Config.SessionTimeout = 15 * time.Second // The case allows a part of it for the mistake to show.
 	if err := conformance.CheckCase(with(t, h, lockingOverTheWire(true)), "Contract/LockNode/Late"); err != nil {
 		t.Fatalf("the sound driver is rejected: %v", err)
 	}

@@ -130,7 +130,7 @@ func wired(t *testing.T) conformance.Harness {
 		}
 	}))
 	t.Cleanup(server.Close)
-	h.Driver, h.Addrs, h.Config = w, []string{server.Listener.Addr().String()}, driver.Config{SessionTimeout: 3 * time.Second}
+	h.Driver, h.Addrs, h.Config = w, []string{server.Listener.Addr().String()}, driver.Config{SessionTimeout: 6 * time.Second} // as harness.Busy has, since many cases run at once
 	return h
 }
 
