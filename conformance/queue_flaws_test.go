@@ -6,8 +6,8 @@ import (
 	"maps"
 	"strings"
 	"testing"
-	"time"
 	"testing/synctest"
+	"time"
 
 	"github.com/coord/coord/conformance"
 	"github.com/coord/coord/driver"
