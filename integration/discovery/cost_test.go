@@ -1,7 +1,6 @@
 package discovery
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -14,8 +13,8 @@ import (
 	"github.com/coord/coord/rig/testserver"
 )
 
-// costOfChange returns what one watcher pays when an instance joins a service of that size. It is
-// the median of several, since a renewal or a late request may fall in any of them.
+// costOfChange returns what one watcher pays when an instance joins a service of that size. Each figure
+// is the median of several changes, since a renewal or a late request may fall in any of them.
 func (s scene) costOfChange(size int) meter.Reading {
 	name := fmt.Sprint("of-", size)
 	dir := registryPath + "/" + name
@@ -42,15 +41,18 @@ func (s scene) costOfChange(size int) meter.Reading {
 	start := m.Measure(func() { await(size) })
 
 	registry := s.registry()
-	changes := make([]meter.Reading, 9)
+	const changes = 9
+	var requests, bytes [changes]int64
 	for i := range changes {
-		changes[i] = m.Measure(func() {
+		cost := m.Measure(func() {
 			s.Must(fixture.ErrOf(registry.Register(s.Ctx, discovery.Instance{Name: name, ID: fmt.Sprint("new-", i), Address: "192.0.2.1", Port: 8080})))
 			await(size + i + 1)
 		})
+		requests[i], bytes[i] = cost.Requests, cost.Bytes
 	}
-	slices.SortFunc(changes, func(a, b meter.Reading) int { return cmp.Compare(a.Bytes, b.Bytes) })
-	change := changes[len(changes)/2]
+	slices.Sort(requests[:])
+	slices.Sort(bytes[:])
+	change := meter.Reading{Requests: requests[changes/2], Bytes: bytes[changes/2]}
 	s.Logf("%d instances: to start %+v, for a change %+v", size, start, change)
 	return change
 }
