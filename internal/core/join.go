@@ -27,9 +27,6 @@ func (t *ticket) join(ctx context.Context) error {
 	if !lists {
 		return t.joinInCrowd(ctx, req)
 	}
-	if req.Try > 0 || req.Beside != nil {
-		return t.sendJoin(ctx, req, true)
-	}
 	call := ln.forBatch(driver.LineCall{Join: &req})
 	if call == nil {
 		return t.sendJoin(ctx, req, true)

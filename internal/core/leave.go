@@ -34,10 +34,7 @@ func (t *ticket) leaveLocked() {
 		t.finish()
 		return
 	}
-	var call *lineCall
-	if entry.Name != "" {
-		call = ln.forBatch(driver.LineCall{Leave: &entry})
-	}
+	call := ln.forBatch(driver.LineCall{Leave: &entry})
 	if call == nil {
 		t.inBackground(func() { t.remove(entry, t.sendLeave(entry)) })
 		return

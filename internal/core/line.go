@@ -64,6 +64,9 @@ func (ln *line) done() {
 
 // forBatch readies a ticket's call for the batcher, or returns nil if it must be sent alone.
 func (ln *line) forBatch(call driver.LineCall) *lineCall {
+	if j := call.Join; j != nil && (j.Try > 0 || j.Beside != nil) || j == nil && call.Leave.Name == "" {
+		return nil
+	}
 	l := ln.lease
 	l.lines.mu.Lock()
 	single := ln.users == 1
