@@ -72,13 +72,17 @@ func (c cell) target(side int) float64 {
 
 // verdict returns the cells for a target, and for whether it was met.
 func verdict(ratio, target float64) string {
-	switch {
-	case target == 0:
+	if target == 0 {
 		return " | "
-	case ratio < target:
-		return fmt.Sprintf("%.1f | short", target)
 	}
-	return fmt.Sprintf("%.1f | met", target)
+	return fmt.Sprintf("%.1f | %s", target, metOrShort(ratio >= target))
+}
+
+func metOrShort(met bool) string {
+	if met {
+		return "met"
+	}
+	return "short"
 }
 
 var chartTemplate = template.Must(template.New("").Parse(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 {{.Height}}" font-family="sans-serif" font-size="12">

@@ -35,13 +35,6 @@ func semaphores(ctx context.Context, kinds []testserver.Kind) error {
 	return nil
 }
 
-func metOrShort(met bool) string {
-	if met {
-		return "met"
-	}
-	return "short"
-}
-
 func busySemaphores(ctx context.Context, r *rig) (string, error) {
 	var seen []string
 	var errs []error

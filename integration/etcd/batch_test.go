@@ -207,12 +207,7 @@ func TestABatchThatFillsTheServerIsUndone(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testserver.Shared(t, testserver.Etcd))
 	var full atomic.Bool
-	b := s.openBatcher(s.relay(each(func(message proto.Message, pass func(any) error) error {
-		if full.Load() && hasPut(message) {
-			return rpctypes.ErrGRPCNoSpace
-		}
-		return pass(message)
-	})))
+	b := s.openBatcher(s.fillingRelay(&full))
 	leaves := b.send(joinOf("/orders/a"), joinOf("/held"))
 	full.Store(true)
 	results, err := b.Batch(s.Ctx, []driver.LineCall{joinOf("/orders/b"), leaves[0]})

@@ -151,17 +151,22 @@ func TestRefusedLocksLeaveNothingToCleanUp(t *testing.T) {
 	}
 }
 
+// fillingRelay answers each put as a full server does, once full is set.
+func (s *scene) fillingRelay(full *atomic.Bool) []string {
+	return s.relay(each(func(message proto.Message, pass func(any) error) error {
+		if full.Load() && hasPut(message) {
+			return rpctypes.ErrGRPCNoSpace
+		}
+		return pass(message)
+	}))
+}
+
 // etcd applies the write that takes it past its quota, and answers with the error.
 func TestAWriteThatFillsTheServerIsNotCalledRefused(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, testserver.Shared(t, testserver.Etcd))
 	var full atomic.Bool
-	session := s.OpenAt(s.relay(each(func(message proto.Message, pass func(any) error) error {
-		if full.Load() && hasPut(message) {
-			return rpctypes.ErrGRPCNoSpace
-		}
-		return pass(message)
-	})))
+	session := s.OpenAt(s.fillingRelay(&full))
 	s.Must(fixture.ErrOf(session.Nodes().Create(s.Ctx, "/node", nil)))
 	full.Store(true)
 
