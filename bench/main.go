@@ -70,7 +70,7 @@ func run() error {
 	switch args := strings.Join(flag.Args(), " "); args {
 	case "":
 		return errors.Join(orders(ctx, withPostgres), speed(ctx, kinds), moves(ctx, kinds), postgres(ctx), kubernetes(ctx),
-			semaphores(ctx, withPostgres), schedules(ctx, withPostgres))
+			semaphores(ctx, withPostgres), schedules(ctx, withPostgres), pastCapacity(ctx, withPostgres))
 	case "scale":
 		return scale(ctx, withPostgres)
 	default:

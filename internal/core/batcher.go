@@ -29,13 +29,12 @@ type batcher struct {
 	lease *lease
 
 	mu            sync.Mutex
-	leaves, joins []*lineCall   // that wait, oldest first
-	weight        int           // of those
-	inFlight      int           // the slots of this era that are taken
-	era           slot          // rises when the requests in flight have stalled
-	starting      bool          // a new sender has yet to take its first batch
-	stall         *time.Timer   // nil until a call has had to wait
-	took          time.Duration // by the latest request of a sender
+	leaves, joins []*lineCall // that wait, oldest first
+	weight        int         // of those
+	inFlight      int         // the slots of this era that are taken
+	era           slot        // rises when the requests in flight have stalled
+	starting      bool        // a new sender has yet to take its first batch
+	stall         *time.Timer // nil until a call has had to wait
 }
 
 // A slot is the right to have one request in flight. Its value is the era in which it was given.
@@ -147,13 +146,9 @@ func (b *batcher) keepSending(s slot) {
 		for _, c := range unwanted {
 			c.answer(driver.Entry{}, nil, errNotSent)
 		}
-		began := time.Now()
 		b.lease.send(calls)
 
 		b.mu.Lock()
-		if len(calls) > 0 {
-			b.took = time.Since(began)
-		}
 		if s != b.era && b.weight > 0 { // The server is slow, not stalled, so more requests would only make it slower.
 			b.watchForStall()
 		}
@@ -170,18 +165,11 @@ func (b *batcher) gather() (calls, unwanted []*lineCall) {
 		c := pop(&b.leaves)
 		calls, room = append(calls, c), room-c.weight
 	}
-	// When more joins come than the server can take, the oldest are about to reach their deadlines.
-	// If those were sent first, every write would be in vain. So they go to the back.
-	backlog, due := b.weight > batchRoom, time.Now().Add(2*b.took)
-	for unseen := len(b.joins); len(b.joins) > 0 && b.joins[0].weight <= room; unseen-- {
-		c := pop(&b.joins)
-		switch deadline, timed := c.caller.Deadline(); {
-		case c.caller.Err() != nil || b.lease.ctx.Err() != nil:
+	for len(b.joins) > 0 && b.joins[0].weight <= room {
+		if c := pop(&b.joins); c.caller.Err() != nil || b.lease.ctx.Err() != nil {
 			unwanted = append(unwanted, c)
 			b.weight -= c.weight
-		case backlog && unseen > 0 && timed && deadline.Before(due):
-			b.joins = append(b.joins, c)
-		default:
+		} else {
 			calls, room = append(calls, c), room-c.weight
 		}
 	}

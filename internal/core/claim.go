@@ -36,9 +36,10 @@ type Claim struct {
 	Limit  int    // zero means one
 	NoWait bool   // fail with ErrLocked unless the turn is now
 
-	OnNode   bool         // the path is a node too, so it has no native lock: that would need the node's key
-	Reserved bool         // the path is one of coord's own, which programs neither name nor hear of
-	Member   *PartyMember // nil unless it joins together with other claims
+	OnNode       bool         // the path is a node too, so it has no native lock: that would need the node's key
+	Reserved     bool         // the path is one of coord's own, which programs neither name nor hear of
+	HoldsAnother bool         // its caller holds a lock that is of no use without this one
+	Member       *PartyMember // nil unless it joins together with other claims
 	// Rider is that of a caller who tries again after a rebuff, or nil. Waiting its turn is its progress.
 	Rider *Rider
 }
@@ -130,6 +131,9 @@ func (s *Session) acquire(ctx context.Context, c Claim) (*Hold, error) {
 	})
 	if err == nil {
 		return h, nil
+	}
+	if t != nil && ctx.Err() != nil {
+		t.noteQuitter(ctx)
 	}
 	t.leave()
 	switch {

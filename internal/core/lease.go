@@ -39,9 +39,10 @@ type lease struct {
 	roundTrip atomic.Int64 // of the last renewal
 	lags      bool         // the driver confirms renewals only some time later; see period
 
-	lines   lineTable
-	batcher batcher
-	settler settler
+	lines    lineTable
+	throttle Throttle
+	batcher  batcher
+	settler  settler
 	// suspensions is how a line learns of one, without the lease taking its lock.
 	suspensions atomic.Uint64
 

@@ -17,6 +17,7 @@ type line struct {
 	lease         *lease
 	path          string
 	joins, leaves limiter
+	throttle      Throttle
 	users         int // its tickets; guarded by lineTable.mu
 
 	mu          sync.Mutex

@@ -81,9 +81,11 @@ func (l *lease) enlist(c Claim, writer *ticket, asked time.Time) *ticket {
 
 // acquire joins, waits and returns the first hold. After ErrUnavailable, a
 // ticket that has not ended can try again, and keeps any entry that it has made.
-func (t *ticket) acquire(ctx context.Context) (*Hold, error) {
+func (t *ticket) acquire(ctx context.Context) (_ *Hold, err error) {
 	if !t.joined.Load() {
-		if err := t.join(ctx); err != nil {
+		var in admission
+		defer func() { in.end(ctx, err) }()
+		if err := in.join(ctx, t); err != nil {
 			return nil, err
 		}
 		if !t.needsNative() || !wait.Closed(t.decided) { // Otherwise it has yet to show that it may lock.

@@ -26,7 +26,9 @@ type MultiLock struct {
 // New returns the set of the mutexes at paths. Their order and any repeats make
 // no difference. It touches no server.
 func New(session coord.Session, paths []string, opts ...coord.LockOption) (*MultiLock, error) {
-	return newMultiLock(session, paths, func(path string) (coord.Mutex, error) { return session.Mutex(path, opts...), nil })
+	return newMultiLock(session, paths, opts, func(path string, opts []coord.LockOption) (coord.Mutex, error) {
+		return session.Mutex(path, opts...), nil
+	})
 }
 
 // NewReadWrite returns a set of read-write locks, as package rwlock has them: the read
@@ -37,7 +39,7 @@ func NewReadWrite(session coord.Session, reads, writes []string, opts ...coord.L
 	if err != nil {
 		return nil, err
 	}
-	return newMultiLock(session, slices.Concat(reads, writes), func(path string) (coord.Mutex, error) {
+	return newMultiLock(session, slices.Concat(reads, writes), opts, func(path string, opts []coord.LockOption) (coord.Mutex, error) {
 		lock, err := rwlock.New(session, path, opts...)
 		if err != nil {
 			return nil, err
@@ -49,7 +51,7 @@ func NewReadWrite(session coord.Session, reads, writes []string, opts ...coord.L
 	})
 }
 
-func newMultiLock(session coord.Session, paths []string, mutexAt func(path string) (coord.Mutex, error)) (*MultiLock, error) {
+func newMultiLock(session coord.Session, paths []string, opts []coord.LockOption, mutexAt func(string, []coord.LockOption) (coord.Mutex, error)) (*MultiLock, error) {
 	if len(paths) == 0 {
 		return nil, recipe.Invalid("a multi-lock needs at least one path")
 	}
@@ -58,8 +60,8 @@ func newMultiLock(session coord.Session, paths []string, mutexAt func(path strin
 		return nil, err
 	}
 	m := &MultiLock{site: recipe.Site{Session: session, Path: paths[0]}}
-	for _, path := range paths {
-		mutex, err := mutexAt(path)
+	for i, path := range paths {
+		mutex, err := mutexAt(path, append(slices.Clip(opts), core.LockOption(func(c *core.Claim) { c.HoldsAnother = i > 0 })))
 		if err != nil {
 			return nil, err
 		}

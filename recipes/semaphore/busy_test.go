@@ -232,3 +232,34 @@ func TestWaitersOfAFullSemaphoreAreServedInOrder(t *testing.T) {
 		time.Sleep(time.Second)
 	})
 }
+
+func TestCallersThatGiveUpKeepThePermitsInUse(t *testing.T) {
+	withPlant(t, func(p *plant) {
+		p.stop()
+		rushing, stop := context.WithCancel(p.Context())
+		var callers sync.WaitGroup
+		defer callers.Wait()
+		defer stop()
+		for i := range 20 * size {
+			callers.Go(func() {
+				for time.Sleep(rand.N(250 * ms)); rushing.Err() == nil; {
+					p.tryFor(rushing, p.semaphore(i), 250*ms)
+				}
+			})
+		}
+		time.Sleep(3 * time.Second)
+		p.wantBusy()
+	})
+}
+
+// tryFor waits so long for a permit, and holds it for 100 ms.
+func (p *plant) tryFor(ctx context.Context, sem *semaphore.Semaphore, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if hold, err := sem.Acquire(ctx, 1); err == nil {
+		p.inUse.Add(1)
+		time.Sleep(100 * ms)
+		p.inUse.Add(-1)
+		_ = hold.Release()
+	}
+}

@@ -34,10 +34,11 @@ type lobbyKey struct {
 func keyOf(site recipe.Site) lobbyKey { return lobbyKey{site.Core(), site.Path} }
 
 type lobby struct {
-	site    recipe.Site
-	ctx     context.Context // ends when the lobby closes
-	cancel  context.CancelFunc
-	closing *time.Timer
+	site     recipe.Site
+	ctx      context.Context // ends when the lobby closes
+	cancel   context.CancelFunc
+	closing  *time.Timer
+	throttle core.Throttle
 
 	mu       sync.Mutex
 	waiting  []summons // in order of arrival

@@ -49,25 +49,35 @@ func New(session coord.Session, path string, size int, opts ...coord.LockOption)
 //
 // If holds are so short that permits lie idle behind a crowd, a session's callers for one
 // permit take those together. Such callers may then be served out of order.
-func (s *Semaphore) Acquire(ctx context.Context, n int) (coord.Hold, error) {
+func (s *Semaphore) Acquire(ctx context.Context, n int) (hold coord.Hold, err error) {
 	if err := s.check(n); err != nil {
 		return nil, err
 	}
 	if n > 1 {
 		defer announceLarge(ctx, s.site)()
 	} else if l := lobbyAt(s.site); l != nil && s.count == nil {
-		member, done := l.await(ctx)
-		defer done()
-		if member != nil {
-			// If the permit was not idle after all, the entry must not stay: Curator's waiter counts it.
-			briefly, cancel := context.WithTimeout(ctx, lobbyLasts)
-			defer cancel()
-			if hold, err := s.permit(s.size, member).Lock(briefly); err == nil || ctx.Err() != nil || briefly.Err() == nil {
-				return hold, err
-			}
-		}
+		err = l.throttle.Do(ctx, l.ctx, func() error {
+			hold, err = s.passLobby(ctx, l)
+			return err
+		})
+		return hold, err
 	}
 	return s.passGate(ctx, n)
+}
+
+// passLobby takes one permit, at the gate or in a party that goes past it.
+func (s *Semaphore) passLobby(ctx context.Context, l *lobby) (coord.Hold, error) {
+	member, done := l.await(ctx)
+	defer done()
+	if member != nil {
+		// If the permit was not idle after all, the entry must not stay: Curator's waiter counts it.
+		briefly, cancel := context.WithTimeout(ctx, lobbyLasts)
+		defer cancel()
+		if hold, err := s.permit(s.size, member).Lock(briefly); err == nil || ctx.Err() != nil || briefly.Err() == nil {
+			return hold, err
+		}
+	}
+	return s.passGate(ctx, 1)
 }
 
 // passGate waits for the gate, and holds it until it has n permits.
