@@ -12,10 +12,11 @@ DECLARE
 	_watched integer[];
 	_drawn   bigint;
 	_gone    record;
+	_unused  text; -- see coord.set_up
 BEGIN
 	LOOP
 		CALL coord.set_up();
-		PERFORM coord.pass_gate(_paths, _leave_paths);
+		_unused := coord.pass_gate(_paths, _leave_paths);
 		-- The lease 'forgotten' has never asked either, so the fast path is not used while grants are held back.
 		SELECT (SELECT epoch = _epoch FROM coord.leases WHERE id = _lease) AND NOT EXISTS (SELECT FROM coord.leases WHERE lines IS NULL)
 			AND writer = xmin AND boot = pg_postmaster_start_time() AND database = coord.database() AND NOT new_salt AND (current_setting('fsync')::boolean OR NOT durable),
@@ -34,7 +35,9 @@ BEGIN
 		-- The table is locked before coord.changes is, as a TRUNCATE of both would lock them.
 		LOCK coord.entries IN ROW EXCLUSIVE MODE;
 		_drawn := coord.drawn();
-		_tokens := ARRAY(SELECT nextval('coord.tokens') FROM unnest(_ids));
+		FOR _i IN 1 .. cardinality(_ids) LOOP
+			_tokens[_i] := nextval('coord.tokens');
+		END LOOP;
 		EXIT WHEN _drawn < ALL (_tokens);
 		-- The sequence has fallen behind. A change that is recorded in turn makes it leap.
 		ROLLBACK;
@@ -48,7 +51,7 @@ BEGIN
 		FOR _gone IN
 			DELETE FROM coord.entries WHERE token = ANY (ARRAY(
 				SELECT (SELECT CASE WHEN e.path = leaving.path THEN token END FROM coord.entries e WHERE lease = _lease AND e.id = leaving.id)
-				FROM unnest(_leave_paths, _leave_ids) leaving (path, id)))
+				FROM (SELECT unnest(_leave_paths), unnest(_leave_ids)) leaving (path, id)))
 			RETURNING id, path, token, askers, polled OR coord.hash(path) = ANY (_watched) AS watched
 		LOOP
 			_left := _left || _gone.id;
@@ -62,17 +65,18 @@ BEGIN
 	END IF;
 	IF _ids <> '{}' THEN
 		INSERT INTO coord.entries (token, path, place, lease, id, kind, data)
-		SELECT token, path, token, _lease, id, kind, coalesce(data, '') FROM unnest(_tokens, _paths, _ids, _kinds, _data) joining (token, path, id, kind, data);
+		SELECT token, path, token, _lease, id, kind, coalesce(data, '')
+		FROM (SELECT unnest(_tokens), unnest(_paths), unnest(_ids), unnest(_kinds), unnest(_data)) joining (token, path, id, kind, data);
 		IF _lists THEN
 			SELECT array_agg(i), array_agg(token), array_agg(kind) INTO _line_joins, _line_tokens, _line_kinds
-			FROM unnest(_paths) WITH ORDINALITY joining (path, i),
+			FROM (SELECT unnest(_paths), generate_subscripts(_paths, 1)) joining (path, i),
 				LATERAL (SELECT token, kind FROM coord.entries e WHERE e.path = joining.path ORDER BY place, token) line;
 		END IF;
 		IF _fast AND _watched <> '{}' THEN
 			PERFORM coord.announce_in_order('joined', path, token) FROM unnest(_paths, _tokens) joined (path, token) WHERE coord.hash(path) = ANY (_watched);
 		END IF;
 		IF _fast THEN
-			PERFORM coord.mark_drawn(_drawn, _tokens[cardinality(_tokens)]);
+			_unused := coord.mark_drawn(_drawn, _tokens[cardinality(_tokens)]);
 		END IF;
 	END IF;
 	COMMIT;

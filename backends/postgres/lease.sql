@@ -4,21 +4,22 @@
 
 -- set_up begins a transaction, overriding what the server, the database or the role has set.
 CREATE OR REPLACE PROCEDURE coord.set_up() LANGUAGE plpgsql AS $$
+DECLARE
+	_unused text; -- An assignment costs much less than PERFORM, which starts the executor.
 BEGIN
 	IF current_setting('transaction_isolation') <> 'read committed' THEN
 		COMMIT;
 		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 	END IF;
-	PERFORM
-		set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true),
+	_unused := set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)
 		-- Only a warning tells of a commit that no standby has confirmed.
-		set_config('client_min_messages', 'warning', true),
+		|| set_config('client_min_messages', 'warning', true)
 		-- While one commit hangs, the calls behind it must not use up the server's connections.
-		set_config('lock_timeout', '5s', true),
+		|| set_config('lock_timeout', '5s', true)
 		-- Plans are kept, and one that was made for an empty table must also serve a full one.
-		set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
+		|| set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('enable_seqscan', 'off', true) || set_config('jit', 'off', true)
 		-- Only a plain scan of an index marks its dead rows, so that the next scan skips them.
-		set_config('enable_bitmapscan', 'off', true);
+		|| set_config('enable_bitmapscan', 'off', true);
 END $$;
 
 CREATE OR REPLACE PROCEDURE coord.finish(_failure text) LANGUAGE plpgsql AS $$

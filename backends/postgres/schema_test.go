@@ -12,7 +12,7 @@ import (
 var fingerprints = map[int]string{
 	2: "a2066ca5840c4c17",
 	3: "0816781cb3e03095",
-	4: "caa3fa1767cb78a2",
+	4: "71c10144804d1709",
 }
 
 // A database that has this revision is never given the SQL again, so a change would not reach it.
