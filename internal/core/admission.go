@@ -12,13 +12,14 @@ type admission struct {
 
 // join makes one attempt at the ticket's entry, once both throttles have let it in. A call of end must follow.
 func (a *admission) join(ctx context.Context, t *ticket) error {
-	// Tickets that are in line already may be waiting for a downgrade, or for the rest of their party.
-	awaited := t.writer != nil || t.claim.Member != nil
-	if !awaited && !t.claim.NoWait {
-		a.inLine = t.line.throttle.enter(ctx, t.ctx)
+	c := &t.claim
+	// Others may be waiting for a downgrade or for the rest of a party. And work with a rider never gives up.
+	exempt := t.writer != nil || c.Member != nil || c.Rider != nil
+	if !exempt && !c.NoWait {
+		a.inLine = t.line.throttle.enter(ctx, t.ctx, t.asked)
 	}
-	if !awaited && (!t.claim.HoldsAnother || t.claim.NoWait) {
-		a.joining = t.lease.throttle.enter(ctx, t.ctx)
+	if !exempt && (!c.HoldsAnother || c.NoWait) {
+		a.joining = t.lease.throttle.enter(ctx, t.ctx, t.asked)
 	}
 	err := t.join(ctx)
 	a.joining.end(err == nil)

@@ -67,6 +67,7 @@ func (s *Session) openLease(ctx context.Context, failures int) (*lease, error) {
 
 	l := &lease{
 		s:        s,
+		throttle: Throttle{few: fewRequests},
 		calls:    make(limiter, maxCalls),
 		renewNow: make(wait.Bell, 1),
 		lines:    lineTable{byPath: map[string]*line{}},

@@ -7,8 +7,6 @@ import (
 	"math"
 	"sync"
 	"time"
-
-	"github.com/coord/coord/internal/wait"
 )
 
 const (
@@ -17,8 +15,6 @@ const (
 	spell        = time.Second
 	// maxPatience bounds what one quitter adds to the mean, and so how long anyone is held back.
 	maxPatience = 5 * time.Second
-	// After fastestLasts, a caller that is alone inside sets the fastest stay anew. The server may have moved.
-	fastestLasts = 10 * time.Second
 )
 
 // A Throttle keeps callers that give up from taking all of the server's time.
@@ -29,9 +25,14 @@ const (
 //
 // Each line has one, for the callers in that line. The lease has one more, for the joins under way.
 type Throttle struct {
+	// few is how many stays at once are too few to have slowed each other.
+	few int
+
 	mu      sync.Mutex
 	inside  int
-	outside list.List // of chan struct{}, oldest first
+	era     int       // rises when those inside are no longer counted
+	movedAt time.Time // when a stay last began
+	outside list.List // of chan stay, oldest first
 
 	spellBegan time.Time
 	quitters   int           // in that spell
@@ -45,17 +46,10 @@ type Throttle struct {
 	fastestAt time.Time
 }
 
-// A stay is one caller's time inside a throttle. The zero stay is that of a caller who is not counted.
-type stay struct {
-	throttle *Throttle
-	began    time.Time
-	took     time.Duration // once it has ended
-}
-
 // Do runs a wait that ends with ctx, once the throttle lets its caller in or either context has ended.
 func (t *Throttle) Do(ctx, bound context.Context, await func() error) error {
 	asked := time.Now()
-	stay := t.enter(ctx, bound)
+	stay := t.enter(ctx, bound, asked)
 	err := await()
 	if stay.end(err == nil); err != nil && ctx.Err() != nil {
 		stay.regret()
@@ -87,91 +81,62 @@ func (t *Throttle) noteQuitter(ctx context.Context, waited time.Duration) {
 	}
 }
 
-// enter waits until the caller may go on, or either context ends. A call of the stay's end must follow.
-func (t *Throttle) enter(ctx, bound context.Context) stay {
+// enter waits until a caller that has waited since asked may go on, or either context ends.
+// A call of the stay's end must follow.
+func (t *Throttle) enter(ctx, bound context.Context, asked time.Time) stay {
+	if ctx.Done() == nil {
+		return stay{}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
-	// A caller that waits much longer than the quitters do is not one of them.
-	outlasted := now.Add(2 * t.patience)
-	switch {
-	case t.acts(now) && t.waitsPast(ctx, outlasted):
-		return stay{}
-	case !t.acts(now) || float64(t.inside) < t.limit:
-		t.inside++
-		return stay{throttle: t, began: now}
+	if !t.acts(now) {
+		return t.admit(now)
 	}
-	turn := make(chan struct{})
+	// A caller that waits much longer than the quitters do is not one of them.
+	outlasted := asked.Add(2 * t.patience)
+	if t.waitsPast(ctx, outlasted) {
+		return stay{}
+	}
+	if now.Sub(t.movedAt) > t.patience { // Nor are those inside. Their requests may be hanging.
+		t.era, t.inside = t.era+1, 0
+	}
+	if t.hasRoom() {
+		return t.admit(now)
+	}
+	turn := make(chan stay, 1)
 	place := t.outside.PushBack(turn)
 	for t.acts(now) && now.Before(outlasted) && ctx.Err() == nil && bound.Err() == nil {
 		look := time.NewTimer(min(t.actsUntil.Sub(now), outlasted.Sub(now)))
 		t.mu.Unlock()
 		select {
-		case <-turn:
+		case s := <-turn:
+			turn <- s // It is taken below, where no other can come.
 		case <-look.C:
 		case <-ctx.Done():
 		case <-bound.Done():
 		}
 		look.Stop()
 		t.mu.Lock()
-		if now = time.Now(); wait.Closed(turn) {
-			return stay{throttle: t, began: now}
+		if now = time.Now(); len(turn) > 0 {
+			return <-turn
 		}
 	}
 	t.outside.Remove(place)
 	return stay{}
 }
 
-// end makes room for another caller. A quick stay raises the limit, and a slow one
-// lowers it by more. So the limit settles where most stays are quick.
-func (s *stay) end(served bool) {
-	t := s.throttle
-	if t == nil {
-		return
-	}
-	now := time.Now()
-	s.took = now.Sub(s.began)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if served && (s.took < t.fastest || t.fastestAt.IsZero() || t.inside == 1 && now.Sub(t.fastestAt) > fastestLasts) {
-		t.fastest, t.fastestAt = s.took, now
-	}
-	switch {
-	case !served || !t.acts(now):
-	case s.took > t.brief()+3*t.fastest:
-		t.lower(0.5)
-	default:
-		t.limit += 0.25
-	}
-	// The newest go first, because they have the most time left.
-	for t.inside--; t.outside.Len() > 0 && float64(t.inside) < t.limit; t.inside++ {
-		close(t.outside.Remove(t.outside.Back()).(chan struct{}))
-	}
-}
-
-// regret takes in that the caller has given up, at the end of its stay or later. It lowers the limit if a
-// quicker stay might have helped. That is not so if the server is merely far away.
-func (s *stay) regret() {
-	t := s.throttle
-	if t == nil {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	unavoidable := min(t.fastest*5/4, t.patience*3/4)
-	if t.acts(time.Now()) && s.took > max(t.brief(), unavoidable) {
-		t.lower(2)
-	}
-}
-
 // The callers of the following methods hold t.mu.
 
 func (t *Throttle) acts(now time.Time) bool { return now.Before(t.actsUntil) }
 
-// brief returns a time that matters little to a caller, whose lock may take several round trips.
-func (t *Throttle) brief() time.Duration { return t.patience / 8 }
+func (t *Throttle) hasRoom() bool { return float64(t.inside) < t.limit }
 
-func (t *Throttle) lower(by float64) { t.limit = max(min(t.limit, float64(t.inside))-by, 1) }
+func (t *Throttle) admit(now time.Time) stay {
+	t.inside++
+	t.movedAt = now
+	return stay{throttle: t, era: t.era, company: t.inside, began: now}
+}
 
 // waitsPast reports whether a caller can be expected to. Where callers are cancelled, a deadline tells nothing.
 func (t *Throttle) waitsPast(ctx context.Context, moment time.Time) bool {

@@ -19,6 +19,8 @@ type busyServer struct {
 	store          string
 	distance, work time.Duration
 	core           chan struct{}
+	// delay gives a join more time, unless it is nil.
+	delay func() time.Duration
 }
 
 func newBusyServer(distance, work time.Duration) *busyServer {
@@ -54,6 +56,13 @@ type busyLease struct {
 }
 
 func (l busyLease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+	if l.server.delay != nil {
+		select {
+		case <-time.After(l.server.delay()):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 	return l.Lease.Join(l.server.serve(ctx), path, req)
 }
 
@@ -203,12 +212,19 @@ func TestAThrottleDoesNotTakeADistantServerForABusyOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const callers, distance, patience = 50, 100 * time.Millisecond, 250 * time.Millisecond
 		server := newBusyServer(distance, 0)
+		var joins atomic.Int64
+		var hiccup atomic.Int64
+		server.delay = func() time.Duration { return distance*time.Duration(joins.Add(1)%5)/10 + time.Duration(hiccup.Load()) }
 		if _, err := server.open(t).Acquire(t.Context(), core.Claim{Path: "/order0", Kind: driver.Lock}); err != nil {
 			t.Fatal(err)
 		}
 		sessions, _, stop := rush{100, 1, 1, patience, false}.start(t, server)
 		defer stop()
-		time.Sleep(2 * time.Second)
+		time.Sleep(3 * time.Second)
+		hiccup.Store(int64(distance))
+		time.Sleep(time.Second)
+		hiccup.Store(0)
+		time.Sleep(patience)
 		var others sync.WaitGroup
 		for i := range callers {
 			others.Go(func() {
@@ -222,5 +238,58 @@ func TestAThrottleDoesNotTakeADistantServerForABusyOne(t *testing.T) {
 			})
 		}
 		others.Wait()
+	})
+}
+
+func TestJoinsThatHangDoNotKeepAThrottleShut(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const patience = 100 * time.Millisecond
+		var stalled atomic.Bool
+		server := newBusyServer(time.Millisecond, 0)
+		server.delay = func() time.Duration {
+			if stalled.Load() {
+				return time.Hour
+			}
+			return 0
+		}
+		sessions, served, stop := rush{20, 1, 1 << 30, patience, false}.start(t, server)
+		defer stop()
+		time.Sleep(300 * time.Millisecond)
+		stalled.Store(true)
+		ctx, cancel := context.WithCancel(t.Context())
+		var hung sync.WaitGroup
+		defer hung.Wait()
+		defer cancel()
+		for i := range 10 {
+			hung.Go(func() { _ = lockOnce(ctx, sessions[0], fmt.Sprint("/hung", i)) })
+		}
+		time.Sleep(2 * patience)
+		stalled.Store(false)
+		served.Store(0)
+		if time.Sleep(4 * patience); served.Load() < 100 {
+			t.Errorf("the server is well again, but has given only %d locks", served.Load())
+		}
+	})
+}
+
+func TestAThrottleHoldsBackNoWorkThatCannotGiveUp(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const patience = 250 * time.Millisecond
+		sessions, _, stop := rush{400, 1, 1 << 30, patience, true}.start(t, newBusyServer(2*time.Millisecond, time.Millisecond))
+		defer stop()
+		time.Sleep(3 * time.Second)
+		session := sessions[0]
+		for i := range 20 {
+			ctx, c := context.WithoutCancel(t.Context()), core.Claim{Path: fmt.Sprint("/job", i), Kind: driver.Lock}
+			if i%2 == 0 {
+				ctx, c.Rider = t.Context(), session.Rider(t.Context(), c.Path)
+			}
+			asked := time.Now()
+			if _, err := session.Acquire(ctx, c); err != nil || time.Since(asked) > patience {
+				t.Errorf("lock %d took %v: %v", i, time.Since(asked), err)
+			}
+		}
 	})
 }

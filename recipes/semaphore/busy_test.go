@@ -234,22 +234,33 @@ func TestWaitersOfAFullSemaphoreAreServedInOrder(t *testing.T) {
 }
 
 func TestCallersThatGiveUpKeepThePermitsInUse(t *testing.T) {
-	withPlant(t, func(p *plant) {
-		p.stop()
-		rushing, stop := context.WithCancel(p.Context())
-		var callers sync.WaitGroup
-		defer callers.Wait()
-		defer stop()
-		for i := range 20 * size {
-			callers.Go(func() {
-				for time.Sleep(rand.N(250 * ms)); rushing.Err() == nil; {
-					p.tryFor(rushing, p.semaphore(i), 250*ms)
-				}
-			})
-		}
-		time.Sleep(3 * time.Second)
-		p.wantBusy()
-	})
+	for _, c := range []struct {
+		callers, sessions int
+		patience          time.Duration
+	}{{20 * size, 5, 250 * ms}, {3 * size, 1, 100 * ms}} {
+		withPlant(t, func(p *plant) {
+			p.stop()
+			rushing, stop := context.WithCancel(p.Context())
+			var callers sync.WaitGroup
+			defer callers.Wait()
+			defer stop()
+			for i := range c.callers {
+				callers.Go(func() {
+					for time.Sleep(rand.N(c.patience)); rushing.Err() == nil; {
+						p.tryFor(rushing, p.semaphore(i%c.sessions), c.patience)
+					}
+				})
+			}
+			time.Sleep(2 * time.Second)
+			p.wantBusy()
+
+			all := must(p.semaphore(0).Acquire(p.Context(), size)) // It closes the lobbies.
+			time.Sleep(2 * time.Second)
+			_ = all.Release()
+			time.Sleep(2 * time.Second)
+			p.wantBusy()
+		})
+	}
 }
 
 // tryFor waits so long for a permit, and holds it for 100 ms.
