@@ -12,7 +12,7 @@ import (
 // join makes one attempt at the ticket's entry.
 func (t *ticket) join(ctx context.Context) error {
 	l, ln := t.lease, t.line
-	if !ln.joins.take(ctx, t.ctx) {
+	if !t.awaitRoomToJoin(ctx) {
 		return errNotSent
 	}
 	var req driver.JoinRequest
@@ -40,6 +40,21 @@ func (t *ticket) join(ctx context.Context) error {
 	call.answer = func(made driver.Entry, line []driver.Entry, err error) { sent <- t.endJoin(made, line, err) }
 	l.batcher.add(call)
 	return t.awaitJoin(ctx, sent)
+}
+
+// awaitRoomToJoin reports false if the caller or the ticket ends first. Otherwise a call of endJoin must follow.
+func (t *ticket) awaitRoomToJoin(ctx context.Context) bool {
+	l, ln := t.lease, t.line
+	if !ln.joins.take(ctx, t.ctx) {
+		return false
+	}
+	// The batcher bounds its own requests. And work with a rider must not wait behind a burst of callers.
+	t.queued = (!l.abilities.Has(port.HasBatcher) || !ln.single()) && t.claim.Rider == nil
+	if t.queued && !l.joins.take(ctx, t.ctx) {
+		ln.joins.free()
+		return false
+	}
+	return true
 }
 
 // joinInCrowd sees a join through even if its caller gives up. Otherwise its entry would
@@ -108,7 +123,9 @@ func (l *lease) callJoin(ctx context.Context, path string, req driver.JoinReques
 // endJoin gives a join's answer to the rules, and returns the error for its caller.
 func (t *ticket) endJoin(made driver.Entry, listing []driver.Entry, err error) error {
 	l, ln := t.lease, t.line
-	ln.joins.free()
+	if ln.joins.free(); t.queued {
+		l.joins.free()
+	}
 	t.claim.Member.awaitOthers(l.ctx)
 
 	ln.update(func() {

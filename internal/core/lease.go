@@ -34,7 +34,10 @@ type lease struct {
 	writing   context.Context // ends with ctx, but in a hand-over with onServer
 	endWrites context.CancelFunc
 
-	calls     limiter
+	calls limiter
+	// Joins that are not batched, and waiters' leaves, queue here first. So a burst of them is not ahead of other calls.
+	joins, leaves limiter
+
 	renewNow  wait.Bell
 	roundTrip atomic.Int64 // of the last renewal
 	lags      bool         // the driver confirms renewals only some time later; see period
@@ -69,6 +72,8 @@ func (s *Session) openLease(ctx context.Context, failures int) (*lease, error) {
 		s:        s,
 		throttle: Throttle{few: fewRequests},
 		calls:    make(limiter, maxCalls),
+		joins:    make(limiter, maxCalls),
+		leaves:   make(limiter, maxCalls),
 		renewNow: make(wait.Bell, 1),
 		lines:    lineTable{byPath: map[string]*line{}},
 		held:     map[*ticket]struct{}{},

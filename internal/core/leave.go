@@ -99,6 +99,10 @@ func (t *ticket) sendLeave(entry driver.Entry) error {
 			return errNotSent
 		}
 		defer ln.leaves.free()
+		if !l.leaves.take(l.onServer, l.onServer) {
+			return errNotSent
+		}
+		defer l.leaves.free()
 	}
 	return l.callLeave(ln.path, entry)
 }

@@ -63,20 +63,24 @@ func (ln *line) done() {
 	}
 }
 
+// single reports whether the line has only one ticket.
+func (ln *line) single() bool {
+	lines := &ln.lease.lines
+	lines.mu.Lock()
+	defer lines.mu.Unlock()
+	return ln.users == 1
+}
+
 // forBatch readies a ticket's call for the batcher, or returns nil if it must be sent alone.
 func (ln *line) forBatch(call driver.LineCall) *lineCall {
 	if j := call.Join; j != nil && (j.Try > 0 || j.Beside != nil) || j == nil && call.Leave.Name == "" {
 		return nil
 	}
-	l := ln.lease
-	l.lines.mu.Lock()
-	single := ln.users == 1
-	l.lines.mu.Unlock()
-	call.Path = ln.path
-	if !single {
+	if !ln.single() {
 		return nil
 	}
-	weight := l.batcher.weigh(call)
+	call.Path = ln.path
+	weight := ln.lease.batcher.weigh(call)
 	if weight == 0 {
 		return nil
 	}

@@ -293,3 +293,36 @@ func TestAThrottleHoldsBackNoWorkThatCannotGiveUp(t *testing.T) {
 		}
 	})
 }
+
+// No caller has given up when a burst begins, so no throttle acts yet.
+func TestABurstIsNotAheadOfOtherWork(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const paths, callers, work = 100, 4000, time.Millisecond
+		server := newBusyServer(time.Millisecond, work)
+		holder, session := server.open(t), server.open(t)
+		for i := range paths {
+			if _, err := holder.Acquire(t.Context(), core.Claim{Path: fmt.Sprint("/order", i), Kind: driver.Lock}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		requirePrompt := func(burst string) {
+			time.Sleep(10 * work)
+			asked := time.Now()
+			_, err := session.Acquire(t.Context(), core.Claim{Path: "/" + burst, Kind: driver.Lock, Rider: session.Rider(t.Context(), "/job")})
+			if err != nil || time.Since(asked) > callers*work/4 {
+				t.Errorf("in a burst of %s, a job's lock took %v: %v", burst, time.Since(asked), err)
+			}
+		}
+		ctx, giveUp := context.WithCancel(t.Context())
+		var burst sync.WaitGroup
+		defer burst.Wait()
+		for i := range callers {
+			burst.Go(func() { _ = lockOnce(ctx, session, fmt.Sprint("/order", i%paths)) })
+		}
+		requirePrompt("joins")
+		time.Sleep(2 * callers * work)
+		giveUp()
+		requirePrompt("leaves")
+	})
+}

@@ -33,6 +33,8 @@ type ticket struct {
 
 	unlisted chan error // tells a NoWait ticket that the listing it needs has failed
 
+	queued bool // its join under way has a place in lease.joins
+
 	nativeFailures streak // of lockNative, for its caller alone
 
 	left     chan struct{} // closed when clean-up has finished, which sets the next
