@@ -13,18 +13,23 @@ type admission struct {
 // join makes one attempt at the ticket's entry, once both throttles have let it in. A call of end must follow.
 func (a *admission) join(ctx context.Context, t *ticket) error {
 	c := &t.claim
-	// Others may be waiting for a downgrade or for the rest of a party. And work with a rider never gives up.
-	exempt := t.writer != nil || c.Member != nil || c.Rider != nil
-	if !exempt && !c.NoWait {
-		a.inLine = t.line.throttle.enter(ctx, t.ctx, t.asked)
-	}
-	if !exempt && (!c.HoldsAnother || c.NoWait) {
-		a.joining = t.lease.throttle.enter(ctx, t.ctx, t.asked)
+	if !t.goesAhead() && c.Member == nil { // The rest of a party would wait too.
+		if !c.NoWait {
+			a.inLine = t.line.throttle.enter(ctx, t.ctx, t.asked)
+		}
+		if atGate := c.Role == Permittee && !c.NoWait; !atGate && !c.HoldsAnother {
+			a.joining = t.lease.throttle.enter(ctx, t.ctx, t.asked)
+		}
 	}
 	err := t.join(ctx)
+	t.tried = true
 	a.joining.end(err == nil)
 	return err
 }
+
+// goesAhead reports whether the ticket must not wait behind other callers. An earlier try or a
+// downgrade may have an entry that blocks the line already. And work with a rider never gives up.
+func (t *ticket) goesAhead() bool { return t.tried || t.writer != nil || t.claim.Rider != nil }
 
 // end takes the outcome of the ticket's wait.
 func (a *admission) end(ctx context.Context, err error) {
@@ -34,8 +39,11 @@ func (a *admission) end(ctx context.Context, err error) {
 	}
 }
 
-// noteQuitter tells both throttles that the caller's context has ended.
+// noteQuitter tells both throttles that the caller's context has ended. Coord calls off waits of its own, which do not count.
 func (t *ticket) noteQuitter(ctx context.Context) {
+	if c := &t.claim; c.Member != nil || c.Rider != nil || c.Reserved {
+		return
+	}
 	waited := time.Since(t.asked)
 	t.line.throttle.noteQuitter(ctx, waited)
 	t.lease.throttle.noteQuitter(ctx, waited)

@@ -12,7 +12,11 @@ import (
 // join makes one attempt at the ticket's entry.
 func (t *ticket) join(ctx context.Context) error {
 	l, ln := t.lease, t.line
-	if !t.awaitRoomToJoin(ctx) {
+	if !ln.joins.take(ctx, t.ctx) {
+		return errNotSent
+	}
+	if !ln.single() && !t.queue(ctx) { // Once it is the lister, the line's other tickets would wait with it.
+		ln.joins.free()
 		return errNotSent
 	}
 	var req driver.JoinRequest
@@ -29,6 +33,9 @@ func (t *ticket) join(ctx context.Context) error {
 	}
 	call := ln.forBatch(driver.LineCall{Join: &req})
 	if call == nil {
+		if !t.queue(ctx) {
+			return t.endJoin(driver.Entry{}, nil, errNotSent)
+		}
 		return t.sendJoin(ctx, req, true)
 	}
 	if slot, free := l.batcher.takeSlot(); free {
@@ -42,19 +49,13 @@ func (t *ticket) join(ctx context.Context) error {
 	return t.awaitJoin(ctx, sent)
 }
 
-// awaitRoomToJoin reports false if the caller or the ticket ends first. Otherwise a call of endJoin must follow.
-func (t *ticket) awaitRoomToJoin(ctx context.Context) bool {
-	l, ln := t.lease, t.line
-	if !ln.joins.take(ctx, t.ctx) {
-		return false
+// queue waits for a place in lease.joins, which endJoin frees. It reports false if the caller or the ticket ends first.
+func (t *ticket) queue(ctx context.Context) bool {
+	if t.queued || t.goesAhead() {
+		return true
 	}
-	// The batcher bounds its own requests. And work with a rider must not wait behind a burst of callers.
-	t.queued = (!l.abilities.Has(port.HasBatcher) || !ln.single()) && t.claim.Rider == nil
-	if t.queued && !l.joins.take(ctx, t.ctx) {
-		ln.joins.free()
-		return false
-	}
-	return true
+	t.queued = t.lease.joins.take(ctx, t.ctx)
+	return t.queued
 }
 
 // joinInCrowd sees a join through even if its caller gives up. Otherwise its entry would
@@ -124,6 +125,7 @@ func (l *lease) callJoin(ctx context.Context, path string, req driver.JoinReques
 func (t *ticket) endJoin(made driver.Entry, listing []driver.Entry, err error) error {
 	l, ln := t.lease, t.line
 	if ln.joins.free(); t.queued {
+		t.queued = false
 		l.joins.free()
 	}
 	t.claim.Member.awaitOthers(l.ctx)

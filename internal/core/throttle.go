@@ -14,7 +14,7 @@ const (
 	manyQuitters = 16
 	spell        = time.Second
 	// maxPatience bounds what one quitter adds to the mean, and so how long anyone is held back.
-	maxPatience = 5 * time.Second
+	maxPatience = time.Minute
 )
 
 // A Throttle keeps callers that give up from taking all of the server's time.

@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,8 @@ type busyServer struct {
 	core           chan struct{}
 	// delay gives a join more time, unless it is nil.
 	delay func() time.Duration
+	// losesAnswers is the data of the joins whose first try gets no answer.
+	losesAnswers string
 }
 
 func newBusyServer(distance, work time.Duration) *busyServer {
@@ -28,7 +31,7 @@ func newBusyServer(distance, work time.Duration) *busyServer {
 }
 
 func (s *busyServer) open(t *testing.T) *core.Session {
-	return open(t, busyConn{connect(t, s.store, sessionTimeout), s}, 0)
+	return open(t, busyConn{connect(t, s.store, sessionTimeout), s}, 1)
 }
 
 // serve takes a request's time. The request arrives even if its caller has given up.
@@ -63,7 +66,11 @@ func (l busyLease) Join(ctx context.Context, path string, req driver.JoinRequest
 			return nil, ctx.Err()
 		}
 	}
-	return l.Lease.Join(l.server.serve(ctx), path, req)
+	line, err := l.Lease.Join(l.server.serve(ctx), path, req)
+	if id := string(req.Data); id != "" && id == l.server.losesAnswers && req.Try == 0 {
+		return nil, io.ErrUnexpectedEOF
+	}
+	return line, err
 }
 
 func (l busyLease) Leave(ctx context.Context, path string, e driver.Entry) error {
@@ -324,5 +331,68 @@ func TestABurstIsNotAheadOfOtherWork(t *testing.T) {
 		time.Sleep(2 * callers * work)
 		giveUp()
 		requirePrompt("leaves")
+	})
+}
+
+func TestAThrottleDoesNotHoldBackAJoinThatMayHaveLanded(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const patience = 250 * time.Millisecond
+		server := newBusyServer(2*time.Millisecond, time.Millisecond)
+		server.losesAnswers = "unlucky"
+		sessions, _, stop := rush{400, 1, 1 << 30, patience, false}.start(t, server)
+		defer stop()
+		time.Sleep(2 * time.Second)
+		landed := 0
+		for i := 0; landed < 10; i++ {
+			path := fmt.Sprint("/unlucky", i)
+			ctx, cancel := context.WithTimeout(t.Context(), 3*patience/2)
+			asked := time.Now()
+			var call sync.WaitGroup
+			var err error
+			call.Go(func() { _, err = sessions[0].Acquire(ctx, core.Claim{Path: path, Kind: driver.Lock, ID: "unlucky"}) })
+			time.Sleep(patience / 2)
+			early := waitersAt(t, sessions[0], path, "unlucky") > 0
+			call.Wait()
+			if cancel(); early {
+				if landed++; err != nil {
+					t.Errorf("an entry blocked its line for %v, and then: %v", time.Since(asked), err)
+				}
+			}
+		}
+	})
+}
+
+func TestAPartyThatGivesUpIsNoOverload(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		session := newBusyServer(time.Millisecond, 0).open(t)
+		claim := core.Claim{Path: "/full", Kind: driver.Lock}
+		if _, err := session.Acquire(t.Context(), claim); err != nil {
+			t.Fatal(err)
+		}
+		var calls sync.WaitGroup
+		defer calls.Wait()
+		ask := func(c core.Claim, patience time.Duration) {
+			calls.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				defer cancel()
+				_, _ = session.Acquire(ctx, c)
+			})
+		}
+		ask(claim, 110*time.Millisecond)
+		time.Sleep(10 * time.Millisecond)
+		for _, member := range core.NewParty(40) {
+			ask(core.Claim{Path: claim.Path, Kind: driver.Lock, Member: member}, 50*time.Millisecond)
+		}
+		time.Sleep(110 * time.Millisecond)
+		claim.ID = "waiter"
+		for range 5 {
+			ask(claim, 50*time.Millisecond)
+		}
+		time.Sleep(20 * time.Millisecond)
+		if n := waitersAt(t, session, claim.Path, "waiter"); n != 5 {
+			t.Errorf("%d of 5 waiters are in line", n)
+		}
 	})
 }

@@ -33,6 +33,7 @@ type ticket struct {
 
 	unlisted chan error // tells a NoWait ticket that the listing it needs has failed
 
+	tried  bool // its caller has begun a join before
 	queued bool // its join under way has a place in lease.joins
 
 	nativeFailures streak // of lockNative, for its caller alone

@@ -21,10 +21,7 @@ type method func(coord.Mutex, context.Context) (coord.Hold, error)
 
 // permit returns a mutex whose every Lock takes one of size permits. The member may be nil.
 func (s *Semaphore) permit(size int, member *core.PartyMember) coord.Mutex {
-	asPermit := core.LockOption(func(c *core.Claim) {
-		c.Kind, c.Role, c.Limit, c.Member = driver.Permit, core.Permittee, size, member
-		c.HoldsAnother = true // the gate
-	})
+	asPermit := core.LockOption(func(c *core.Claim) { c.Kind, c.Role, c.Limit, c.Member = driver.Permit, core.Permittee, size, member })
 	return s.site.Session.Mutex(s.site.Child("leases").Path, append(slices.Clip(*s.opts), asPermit)...)
 }
 
