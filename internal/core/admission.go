@@ -13,7 +13,7 @@ type admission struct {
 // join makes one attempt at the ticket's entry, once both throttles have let it in. A call of end must follow.
 func (a *admission) join(ctx context.Context, t *ticket) error {
 	c := &t.claim
-	if !t.goesAhead() && c.Member == nil { // The rest of a party would wait too.
+	if !t.goesAhead() && t.hasCaller() {
 		if !c.NoWait {
 			a.inLine = t.line.throttle.enter(ctx, t.ctx, t.asked)
 		}
@@ -22,14 +22,19 @@ func (a *admission) join(ctx context.Context, t *ticket) error {
 		}
 	}
 	err := t.join(ctx)
-	t.tried = true
 	a.joining.end(err == nil)
 	return err
 }
 
 // goesAhead reports whether the ticket must not wait behind other callers. An earlier try or a
 // downgrade may have an entry that blocks the line already. And work with a rider never gives up.
-func (t *ticket) goesAhead() bool { return t.tried || t.writer != nil || t.claim.Rider != nil }
+func (t *ticket) goesAhead() bool { return t.inDoubt || t.writer != nil || t.claim.Rider != nil }
+
+// hasCaller reports whether the ticket stands for one of the program's callers. Coord
+// calls off waits of its own for other reasons than overload, and a party waits as a whole.
+func (t *ticket) hasCaller() bool {
+	return t.claim.Member == nil && t.claim.Rider == nil && !t.claim.Reserved
+}
 
 // end takes the outcome of the ticket's wait.
 func (a *admission) end(ctx context.Context, err error) {
@@ -39,9 +44,9 @@ func (a *admission) end(ctx context.Context, err error) {
 	}
 }
 
-// noteQuitter tells both throttles that the caller's context has ended. Coord calls off waits of its own, which do not count.
+// noteQuitter tells both throttles that the caller's context has ended.
 func (t *ticket) noteQuitter(ctx context.Context) {
-	if c := &t.claim; c.Member != nil || c.Rider != nil || c.Reserved {
+	if !t.hasCaller() {
 		return
 	}
 	waited := time.Since(t.asked)

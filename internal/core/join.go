@@ -15,7 +15,8 @@ func (t *ticket) join(ctx context.Context) error {
 	if !ln.joins.take(ctx, t.ctx) {
 		return errNotSent
 	}
-	if !ln.single() && !t.queue(ctx) { // Once it is the lister, the line's other tickets would wait with it.
+	// It queues now unless a batch may take its join. Once it is the lister, the line's other tickets would wait with it.
+	if mayBatch := l.abilities.Has(port.HasBatcher) && ln.single(); !mayBatch && !t.queue(ctx) {
 		ln.joins.free()
 		return errNotSent
 	}
@@ -28,14 +29,16 @@ func (t *ticket) join(ctx context.Context) error {
 		}
 	})
 	req.Data = []byte(t.claim.ID)
-	if !lists {
-		return t.joinInCrowd(ctx, req)
+	var call *lineCall
+	if lists {
+		call = ln.forBatch(driver.LineCall{Join: &req})
 	}
-	call := ln.forBatch(driver.LineCall{Join: &req})
-	if call == nil {
-		if !t.queue(ctx) {
-			return t.endJoin(driver.Entry{}, nil, errNotSent)
-		}
+	switch {
+	case call == nil && !t.queue(ctx):
+		return t.endJoin(driver.Entry{}, nil, errNotSent)
+	case !lists:
+		return t.joinInCrowd(ctx, req)
+	case call == nil:
 		return t.sendJoin(ctx, req, true)
 	}
 	if slot, free := l.batcher.takeSlot(); free {
@@ -138,6 +141,7 @@ func (t *ticket) endJoin(made driver.Entry, listing []driver.Entry, err error) e
 			t.joined.Store(true)
 			ln.rules.Joined(&t.rules, made)
 		} else {
+			t.inDoubt = t.inDoubt || driverr.InDoubt(err)
 			ln.rules.JoinFailed(&t.rules, driverr.InDoubt(err))
 		}
 		ln.endJoinListing(t, listing, err)

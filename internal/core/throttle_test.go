@@ -24,6 +24,8 @@ type busyServer struct {
 	delay func() time.Duration
 	// losesAnswers is the data of the joins whose first try gets no answer.
 	losesAnswers string
+	// refusals is how many joins it has yet to turn away, without making their entries.
+	refusals atomic.Int64
 }
 
 func newBusyServer(distance, work time.Duration) *busyServer {
@@ -59,6 +61,9 @@ type busyLease struct {
 }
 
 func (l busyLease) Join(ctx context.Context, path string, req driver.JoinRequest) ([]driver.Entry, error) {
+	if l.server.refusals.Add(-1) >= 0 {
+		return nil, driver.ErrUnavailable
+	}
 	if l.server.delay != nil {
 		select {
 		case <-time.After(l.server.delay()):
@@ -324,13 +329,24 @@ func TestABurstIsNotAheadOfOtherWork(t *testing.T) {
 		ctx, giveUp := context.WithCancel(t.Context())
 		var burst sync.WaitGroup
 		defer burst.Wait()
-		for i := range callers {
-			burst.Go(func() { _ = lockOnce(ctx, session, fmt.Sprint("/order", i%paths)) })
+		startBurst := func() {
+			for i := range callers {
+				burst.Go(func() { _ = lockOnce(ctx, session, fmt.Sprint("/order", i%paths)) })
+			}
 		}
+		startBurst()
 		requirePrompt("joins")
 		time.Sleep(2 * callers * work)
 		giveUp()
 		requirePrompt("leaves")
+		burst.Wait()
+		time.Sleep(2 * callers * work)
+
+		ctx, giveUp = context.WithCancel(t.Context())
+		defer giveUp()
+		server.refusals.Store(callers)
+		startBurst()
+		requirePrompt("retries")
 	})
 }
 

@@ -33,8 +33,8 @@ type ticket struct {
 
 	unlisted chan error // tells a NoWait ticket that the listing it needs has failed
 
-	tried  bool // its caller has begun a join before
-	queued bool // its join under way has a place in lease.joins
+	inDoubt bool // a join has failed, but may have made an entry
+	queued  bool // its join under way has a place in lease.joins
 
 	nativeFailures streak // of lockNative, for its caller alone
 
