@@ -135,6 +135,32 @@ func TestCallsThatWaitTogetherShareRequests(t *testing.T) {
 	})
 }
 
+func TestAQueuedMemberGivesUpWithoutWaitingForItsParty(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const patience = 10 * time.Millisecond
+		_, session := openSlow(t, 1000)
+		ctx, giveUp := context.WithCancel(t.Context())
+		var crowd sync.WaitGroup
+		defer crowd.Wait()
+		defer giveUp()
+		for i := range 400 { // These fill the session's queue of joins.
+			crowd.Go(func() { _ = lockOnce(ctx, session, fmt.Sprint("/stuck", i%10)) })
+		}
+		time.Sleep(patience)
+
+		party := core.NewParty(2)
+		defer time.AfterFunc(10*patience, party[1].Arrive).Stop()
+		hurried, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		began := time.Now()
+		_, err := session.Acquire(hurried, core.Claim{Path: "/permits", Kind: driver.Lock, Member: party[0]})
+		if !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != patience {
+			t.Errorf("a call with a deadline of %v took %v: %v", patience, time.Since(began), err)
+		}
+	})
+}
+
 func TestADenialInABatchIsItsCallersAlone(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

@@ -16,7 +16,8 @@ func (t *ticket) join(ctx context.Context) error {
 		return errNotSent
 	}
 	// It queues now unless a batch may take its join. Once it is the lister, the line's other tickets would wait with it.
-	if mayBatch := l.abilities.Has(port.HasBatcher) && ln.single(); !mayBatch && !t.queue(ctx) {
+	mayBatch := l.abilities.Has(port.HasBatcher) && t.claim.Member == nil && ln.single()
+	if !mayBatch && !t.queue(ctx) {
 		ln.joins.free()
 		return errNotSent
 	}
