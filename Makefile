@@ -55,8 +55,10 @@ compile:
 	@go list -export ./cmd/coord >/dev/null
 	@go list -trimpath -export ./cmd/coord >/dev/null
 
+# The suites on real servers run last, because other tests' load can starve their short leases.
 test: compile test-rules
-	@$(MAKE) --no-print-directory --keep-going -j4 test-packages test-command test-guide test-conformance
+	@$(MAKE) --no-print-directory --keep-going -j3 test-packages test-command test-guide
+	@$(MAKE) --no-print-directory test-conformance
 
 test-packages:
 	@$(SERVERS) $(UNIT) -p 2 $(PACKAGES) $(ARGS)
